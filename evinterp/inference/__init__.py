@@ -1,0 +1,1 @@
+"""Generators that run the networks over recordings of any length in bounded memory."""

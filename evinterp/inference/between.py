@@ -1,0 +1,62 @@
+"""Draws the frames between, or just outside, two key frames."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from evinterp.inference.tiles import Budget, tiled
+from evinterp.models.event_maps import EventMaps
+from evinterp.models.interpolator import Interpolator
+from evinterp.models.pair import EventPair, Pair, Window, lateness
+from evinterp.tensors import EventTensors
+
+
+class Span(NamedTuple):
+    """The events of a pair, whose frames lie at these times on their clock."""
+
+    events: EventTensors
+    start_us: int
+    end_us: int
+
+
+class Renderer:
+    def __init__(self, network: Interpolator, budget: Budget | None = None) -> None:
+        self.network, self.device = network, next(network.parameters()).device
+        self.budget = budget or Budget.of(self.device)
+
+    def frames(self, pair: Pair, times: Sequence[float], span: Span | None) -> Iterator[Tensor]:
+        """Batches of the frames at `times`, where the pair's frames are at 0 and 1."""
+        done = 0
+        while done < len(times):
+            try:
+                for batch in self._chunk(pair, times[done:], span):
+                    done += len(batch)
+                    yield batch
+            except torch.OutOfMemoryError:
+                self.budget = self.budget.halved()
+
+    @torch.inference_mode()
+    def _chunk(self, pair: Pair, times: Sequence[float], span: Span | None) -> Iterator[Tensor]:
+        """As many of the first frames as the budget has event maps for."""
+        lumas = pair.lumas[0][1], pair.lumas[1][1]
+        height, width = lumas[0].shape[-2:]
+        times = times[: max(1, self.budget.maps // (height * width))]
+        if span:
+            maps = span.events.maps(span.start_us, span.end_us - span.start_us, [0, *times, 1])
+            coverage = span.events.view.coverage
+        else:
+            coverage = torch.zeros_like(lumas[0])
+            maps = EventMaps.blank(coverage.expand(len(times) + 2, -1, -1, -1))
+        events = EventPair(lumas, (maps.rows(0, 1), maps.rows(-1, None)), coverage)
+        step = max(1, self.budget.batch // (height * width))
+        for first in range(0, len(times), step):
+            time = torch.tensor(times[first : first + step], device=self.device).view(-1, 1, 1, 1)
+            draw = partial(self._draw, pair, events, maps.rows(1 + first, 1 + first + len(time)), time, span is not None)
+            yield tiled(draw, height, width, self.budget.tile)
+
+    def _draw(self, pair: Pair, events: EventPair, maps: EventMaps, time: Tensor, has_events: bool, window: Window) -> Tensor:
+        with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
+            return self.network(pair, time, events.at(maps, lateness(time), window), window, has_events).image

@@ -1,0 +1,106 @@
+"""Slow motion from a whole recording, one pair of frames at a time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain, repeat
+
+import numpy as np
+
+from evinterp.inference.between import Renderer, Span
+from evinterp.inference.keys import Key, key_frame, linked_keys, without_repeats
+from evinterp.inference.prefetch import prefetch
+from evinterp.models.pair import Pair
+from evinterp.recording import Recording
+from evinterp.tensors import EventTensors, to_images
+
+FURTHEST_EXTRAPOLATION = 2.0  # in spans of the last pair, from its first frame
+
+
+@dataclass
+class Tally:
+    """What a run met, filled in as it goes."""
+
+    with_events: int = 0
+    without_events: int = 0
+    cuts: list[int] = field(default_factory=list)  # the first frame of each new scene
+    repeats: list[int] = field(default_factory=list)
+
+
+class Positions:
+    """Hands out increasing positions a stretch at a time."""
+
+    def __init__(self, positions: Iterable[float]) -> None:
+        self._rest = iter(positions)
+        self._next = next(self._rest, None)
+
+    def before(self, limit: float) -> list[float]:
+        taken = []
+        while self._next is not None and self._next < limit:
+            taken.append(self._next)
+            self._next = next(self._rest, None)
+        return taken
+
+
+class SlowMotion:
+    def __init__(self, recording: Recording, renderer: Renderer, find_cuts: bool = True) -> None:
+        self.recording, self.renderer, self.tally = recording, renderer, Tally()
+        self.events = EventTensors(recording, renderer.device) if recording.events else None
+        # A take that an event camera shares has been neither edited nor padded.
+        self._find_cuts = find_cuts and not self.events
+
+    def frames(self, positions: Iterable[float], extrapolate: bool = False) -> Iterator[np.ndarray]:
+        images = self.recording.frames.read(0, len(self.recording.frames))
+        numbered = enumerate(images) if self.events else without_repeats(images, self.tally.repeats)
+        queue, before = Positions(positions), None
+        with closing(prefetch(linked_keys(numbered, self.renderer.device, self._find_cuts), 1)) as keys:
+            start = next(keys)
+            for end in keys:
+                yield from self._stretch(start, end, queue.before(end.index))
+                before, start = start, end
+        rest = queue.before(np.inf)
+        beyond = [position for position in rest if position > start.index] if extrapolate else []
+        yield from repeat(start.array, len(rest) - len(beyond))
+        yield from self._continuation(before, start, beyond)
+
+    def _stretch(self, start: Key, end: Key, positions: list[float]) -> Iterator[np.ndarray]:
+        if start.forward is None:
+            self.tally.cuts.append(end.index)
+        new = [] if start.forward is None else [position for position in positions if position > start.index]
+        yield from repeat(start.array, len(positions) - len(new))
+        if new:
+            span = self._span(start, end)
+            self.tally.with_events += span is not None
+            self.tally.without_events += span is None
+            yield from self._draw(start, end, [self._time(start, end, position) for position in new], span)
+
+    def _continuation(self, before: Key | None, last: Key, positions: list[float]) -> Iterator[np.ndarray]:
+        """Frames past the last, for as long as there are events or, with none, motion to go by."""
+        image, drawn = last.array, 0
+        if before is not None and before.forward is not None:
+            span = self._span(before, last)
+            times = [time for position in positions if (time := self._time(before, last, position)) <= FURTHEST_EXTRAPOLATION]
+            if span:
+                period = span.end_us - span.start_us
+                times = [time for time in times if span.events.stream.covers(span.end_us, span.start_us + time * period)]
+            for image in self._draw(before, last, times, span):
+                drawn += 1
+                yield image
+        yield from repeat(image, len(positions) - drawn)
+
+    def _time(self, start: Key, end: Key, position: float) -> float:
+        first, last, now = map(self.recording.timeline.elapsed_us, (start.index, end.index, position))
+        return (now - first) / (last - first)
+
+    def _span(self, start: Key, end: Key) -> Span | None:
+        start_us, end_us = self.recording.frames.times_us[[start.index, end.index]].tolist()
+        return Span(self.events, start_us, end_us) if self.events and self.events.stream.covers(start_us, end_us) else None
+
+    def _draw(self, start: Key, end: Key, times: list[float], span: Span | None) -> Iterator[np.ndarray]:
+        assert start.forward is not None and end.backward is not None
+        # The outer flows tell acceleration only if they span as much time as the pair does.
+        earlier, later = self._time(start, end, start.neighbours[0]), self._time(start, end, end.neighbours[1])
+        first = key_frame(start.image, start.forward, start.backward if abs(earlier + 1) < 0.15 else None)
+        second = key_frame(end.image, end.backward, end.forward if abs(later - 2) < 0.15 else None)
+        batches = self.renderer.frames(Pair(first, second), times, span)
+        return chain.from_iterable(to_images(batch, start.array) for batch in batches)

@@ -1,0 +1,58 @@
+"""Splits large frames into overlapping windows, and work into pieces that fit in memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from evinterp.errors import EvinterpError
+from evinterp.models.pair import Window
+
+_ALIGNMENT = 64  # every stage pools over blocks that divide this, so tiles see what the whole frame would
+_OVERLAP = 128
+_SMALLEST_TILE = 256**2
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The most pixels in one tile, in one call of a network, and in the event maps held at once."""
+
+    tile: int
+    batch: int
+    maps: int
+
+    @classmethod
+    def of(cls, device: torch.device) -> "Budget":
+        # A CPU is quickest on what fits its cache; a GPU, on as much as it can be given.
+        return cls(9_000_000, 8_000_000, 32_000_000) if device.type == "cuda" else cls(2_200_000, 300_000, 16_000_000)
+
+    def halved(self) -> "Budget":
+        if self.tile <= _SMALLEST_TILE:
+            raise EvinterpError("the GPU has too little free memory for frames of this size; free some, or pass --device cpu")
+        return replace(self, tile=self.tile // 2, batch=self.batch // 2, maps=self.maps // 2)
+
+
+def _spans(extent: int, parts: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each part's start and end, and those of the stretch computed for it."""
+    step = math.ceil(extent / parts / _ALIGNMENT) * _ALIGNMENT
+    for start in range(0, extent, step):
+        end = min(start + step, extent)
+        yield start, end, max(start - _OVERLAP, 0), min(end + _OVERLAP, extent)
+
+
+def tiled(draw: Callable[[Window], Tensor], height: int, width: int, most_pixels: int) -> Tensor:
+    """The whole of what `draw` gives for any window."""
+    if height * width <= most_pixels:
+        return draw(Window(0, 0, height, width))
+    side = math.sqrt(most_pixels)
+    whole = None
+    for rows, columns in product(_spans(height, math.ceil(height / side)), _spans(width, math.ceil(width / side))):
+        (top, bottom, first_row, last_row), (left, right, first_column, last_column) = rows, columns
+        tile = draw(Window(first_row, first_column, last_row - first_row, last_column - first_column))
+        whole = tile.new_empty(*tile.shape[:-2], height, width) if whole is None else whole
+        whole[..., top:bottom, left:right] = tile[..., top - first_row : bottom - first_row, left - first_column : right - first_column]
+    assert whole is not None
+    return whole

@@ -1,0 +1,99 @@
+"""Events and frames, as every reader hands them over. Time is int64 microseconds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from evinterp.errors import EvinterpError, reading
+
+LONGEST_SIDE = 8192
+
+
+@dataclass(frozen=True)
+class Events:
+    """Columns of equal length. `x` and `y` are whole, or float32 if a tool has remapped them."""
+
+    t: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    p: np.ndarray  # True for brighter
+
+    def __len__(self) -> int:
+        return len(self.t)
+
+    def __getitem__(self, index: slice | np.ndarray) -> "Events":
+        return Events(self.t[index], self.x[index], self.y[index], self.p[index])
+
+    @staticmethod
+    def join(parts: Sequence["Events"]) -> "Events":
+        return Events(*(np.concatenate([getattr(part, name) for part in parts]) for name in "txyp"))
+
+
+@dataclass(frozen=True)
+class Look:
+    """What a video says about how to show it. Colour codes are those of ITU-T H.273; 2 is unknown."""
+
+    matrix: int = 1
+    full_range: bool = False
+    primaries: int = 2
+    transfer: int = 2
+    pixel_aspect: Fraction = Fraction(1)
+
+
+@dataclass(frozen=True)
+class Frames:
+    """A sequence of upright images [height, width, 1 or 3 (RGB)], uint8 or uint16, read on demand."""
+
+    path: Path
+    size: tuple[int, int]  # height, width
+    times_us: np.ndarray  # mid-exposure where exposures are known
+    read: Callable[[int, int], Iterator[np.ndarray]]  # from one index up to, not including, another
+    exposures_us: np.ndarray | None = None
+    rate: Fraction | None = None  # as the file states it
+    look: Look = Look()
+    timed: bool = True  # False for images whose times are only assumed
+    has_sound: bool = False
+
+    def __post_init__(self) -> None:
+        check_size(self.path, self.size)
+        if len(self.times_us) and (np.diff(self.times_us) <= 0).any():
+            raise EvinterpError(f"{self.path}: the frames' times do not increase; export the recording again")
+
+    def __len__(self) -> int:
+        return len(self.times_us)
+
+
+def check_size(path: Path, size: tuple[int, int]) -> None:
+    if not (min(size) >= 1 and max(size) <= LONGEST_SIDE):
+        raise EvinterpError(f"{path}: states a size of {size[1]}x{size[0]}; each side must be from 1 to {LONGEST_SIDE} pixels")
+
+
+def from_opencv(image: np.ndarray) -> np.ndarray:
+    """Grey, BGR or BGRA, as the layout that `Frames` gives."""
+    if image.dtype not in (np.uint8, np.uint16):
+        raise ValueError(f"frames of type {image.dtype}, not 8 or 16 bits")
+    image = image.reshape(*image.shape[:2], -1)
+    return np.ascontiguousarray(image[..., 2::-1] if image.shape[2] >= 3 else image[..., :1])
+
+
+def stored_frames(
+    path: Path, times_us: np.ndarray, load: Callable[[int], np.ndarray], exposures_us: np.ndarray | None = None
+) -> Frames | None:
+    """Frames that `load` gives by index, in OpenCV's layout; None if there are none."""
+    if not len(times_us):
+        return None
+    shape = from_opencv(load(0)).shape
+
+    def read(start: int, stop: int) -> Iterator[np.ndarray]:
+        for index in range(start, stop):
+            with reading(path):
+                image = from_opencv(load(index))
+            if image.shape != shape:
+                raise EvinterpError(f"{path}: frame {index} differs from the first in size or colour; make them all alike")
+            yield image
+
+    known = exposures_us is not None and bool((exposures_us > 0).all())
+    return Frames(path, (shape[0], shape[1]), times_us, read, exposures_us if known else None)

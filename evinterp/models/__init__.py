@@ -1,0 +1,1 @@
+"""The networks and their classical front ends: tensors in, tensors out."""

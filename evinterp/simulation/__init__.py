@@ -1,0 +1,1 @@
+"""Scenes, cameras and event sensors to train on: tensors in, tensors out."""

@@ -1,0 +1,160 @@
+"""Scenes that can be drawn at any time: layers of photos with exact flow, or real footage."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from evinterp.models.imaging import enlarge, luma, pixel_grid, resize, sample, shrink, smooth
+from evinterp.simulation.dice import Dice
+from evinterp.simulation.motion import FIELD_SCALE, Motion, Paths
+
+
+class Scene(Protocol):
+    def render(self, times: Tensor, margin: int = 0) -> Tensor:
+        """RGB frames [time, 3, h, w] in [0, 1], less `margin` pixels on each side."""
+
+    def flow(self, start: float, ends: Tensor) -> Tensor | None:
+        """Quarter-size flows [end, 2, h, w] from one time to others, if they are known."""
+
+
+def _trim(image: Tensor, margin: int) -> Tensor:
+    return image[..., margin : image.shape[-2] - margin, margin : image.shape[-1] - margin]
+
+
+def _texture(dice: Dice, photos: Sequence[Tensor], size: int) -> Tensor:
+    """A random part of a photo (uint8, [3, h, w]), rescaled and recoloured."""
+    photo = dice.choice(photos)
+    side = min(round(size * dice.log_uniform(0.7, 2.2)), *photo.shape[1:])
+    top, left = (dice.randint(0, extent - side) for extent in photo.shape[1:])
+    image = resize(photo[None, :, top : top + side, left : left + side].to(dice.device) / 255, (size, size))
+    if dice.chance(0.5):
+        image = image.transpose(2, 3).flip(dice.choice([1, 2, 3]))
+    if dice.chance(0.2):
+        image = smooth(image)
+    elif dice.chance(0.4):  # makes up for the softening of bilinear sampling
+        image = torch.lerp(smooth(image), image, 1.7)
+    image = torch.lerp(luma(image), image, dice.uniform(0.3, 1.1)) * dice.uniform(0.6, 1.3)
+    return image.clamp(0, 1).contiguous()
+
+
+def _shape(dice: Dice, size: int) -> Tensor:
+    """An opacity mask: blobs, a straight-edged solid, thin strands or spray."""
+    kind = dice.random()
+    outline = dice.field(1, size, dice.randint(3, 7)) + dice.field(1, size, dice.randint(10, 30)) * dice.uniform(0, 0.25)
+    if kind < 0.45:
+        mask = (outline - dice.uniform(0.2, 0.9)) * 25
+    elif kind < 0.7:
+        centre = size * (0.3 + 0.4 * dice.uniforms(1, 2, 1, 1))
+        sides = torch.einsum("kc,bchw->bkhw", F.normalize(dice.normals(5, 2)), pixel_grid(size, size, dice.device) - centre)
+        mask = (size * (0.02 + 0.2 * dice.uniforms(1, 5, 1, 1)) - sides).amin(1, keepdim=True)
+    elif kind < 0.82:
+        mask = (dice.log_uniform(0.03, 0.2) - outline.abs()) * 25
+    else:
+        mask = (dice.field(1, size, dice.randint(size // 12, size // 3)) + outline.clamp(max=0.7) - dice.uniform(1, 1.8)) * 3
+    mask = (mask + 0.5).clamp(0, 1)
+    return smooth(smooth(mask)) if dice.chance(0.3) else mask
+
+
+class _Layer:
+    def __init__(self, dice: Dice, texture: Tensor, size: int, motions: list[Motion], may_fade: bool) -> None:
+        self.texture, self.motions = texture, motions
+        angle = dice.gauss(0, 0.06)
+        turn = torch.tensor([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]).to(dice.device)
+        centred = pixel_grid(size, size, dice.device) - size / 2
+        self.rest = torch.einsum("ij,bjhw->bihw", turn, centred) + texture.shape[-1] / 2 + dice.random()
+        fades = may_fade and dice.chance(0.15)
+        self.fade = (dice.uniform(0, 1), dice.choice([-1, 1]) * dice.log_uniform(2, 20)) if fades else None
+
+    def displacement(self, times: Tensor) -> Tensor:
+        return torch.stack([motion.at(times) for motion in self.motions]).sum(0)
+
+    def render(self, times: Tensor, margin: int) -> Tensor:
+        offsets = enlarge(_trim(self.displacement(times), margin // FIELD_SCALE), FIELD_SCALE)
+        positions = offsets.add_(_trim(self.rest, margin))
+        image = sample(self.texture.expand(len(times), -1, -1, -1), positions, "reflection")
+        if self.fade:
+            image[:, 3:] *= ((times - self.fade[0]) * self.fade[1] + 0.5).clamp(0, 1).view(-1, 1, 1, 1)
+        return image
+
+    def flow(self, start: Tensor, ends: Tensor) -> Tensor:
+        """Finds, by fixed-point iteration, where each point's piece of texture is at the other times."""
+        here, there = self.displacement(start), self.displacement(ends)
+        grid = pixel_grid(*here.shape[-2:], here.device)
+        flow = here - there
+        for _ in range(4):
+            flow = here - sample(there, grid + flow / FIELD_SCALE)
+        return flow
+
+
+class LayeredScene:
+    """A backdrop and up to three cut-outs, each with its own motion, under a moving camera."""
+
+    def __init__(self, dice: Dice, photos: Sequence[Tensor], size: int, top_speed: float = 56) -> None:
+        camera_speed = 0 if dice.chance(0.2) else dice.log_uniform(top_speed / 35, top_speed * 0.65)
+        camera = Motion(dice, size, camera_speed, dice.log_uniform(0.003, 0.08))
+        self.layers = [_Layer(dice, _texture(dice, photos, size + 64), size, [camera], may_fade=False)]
+        for _ in range(dice.choice([0, 1, 1, 1, 2, 2, 3]) or int(camera_speed == 0)):
+            colour = _texture(dice, photos, size)
+            if dice.chance(0.2):
+                colour = torch.lerp(colour, dice.uniforms(1, 1, 1, 1) * (0.7 + 0.3 * dice.uniforms(1, 3, 1, 1)), 0.8)
+            opacity = _shape(dice, size) * (dice.uniform(0.4, 1) if dice.chance(0.15) else 1)
+            own = Motion(dice, size, dice.log_uniform(top_speed / 40, top_speed), dice.log_uniform(0.02, 0.6))
+            self.layers.append(_Layer(dice, torch.cat([colour, opacity], 1), size, [camera, own], may_fade=True))
+        strength = dice.log_uniform(0.01, 0.15) if dice.chance(0.3) else 0
+        self._light = strength * (1 + dice.field(1, size, dice.randint(2, 12)) * dice.random())
+        self._light_path = Paths(dice, 1) if strength else None
+
+    def render(self, times: Tensor, margin: int = 0) -> Tensor:
+        image = self.layers[0].render(times, margin)
+        for layer in self.layers[1:]:
+            drawn = layer.render(times, margin)
+            image.lerp_(drawn[:, :3], drawn[:, 3:])
+        if self._light_path:
+            image.mul_(1 + _trim(self._light, margin) * self._light_path.at(times)[..., None, None]).clamp_(0, 1)
+        return image
+
+    def flow(self, start: float, ends: Tensor) -> Tensor:
+        time = ends.new_full((1,), start)
+        flow = self.layers[0].flow(time, ends)
+        for layer in self.layers[1:]:
+            in_front = shrink(layer.render(time, 0)[:, 3:], FIELD_SCALE) > 0.4
+            flow = torch.where(in_front, layer.flow(time, ends), flow)
+        return flow
+
+
+class FootageScene:
+    """A clip (uint8, [frame, 3, h, w]) played so fast that `steps` of its frames fill one period.
+
+    It has frames from time -1.5 to 2.5, and other times show the nearest. A shaking camera may be
+    added, since small clips are often steady.
+    """
+
+    def __init__(self, dice: Dice, clip: Tensor, size: int, steps: int) -> None:
+        self.steps, self.device = steps, dice.device
+        first = dice.randint(0, len(clip) - 4 * steps - 1)
+        clip = clip[first : first + 4 * steps + 1]
+        side = min(size + 32, *clip.shape[2:])
+        corners = [tuple(dice.randint(0, extent - side) for extent in clip.shape[2:]) for _ in range(3)]
+        crops = [clip[..., top : top + side, left : left + side] for top, left in corners]
+        self.frames = max(crops, key=lambda crop: _activity(crop[3 * steps // 2], crop[5 * steps // 2]))
+        self.direction = dice.choice([-1, 1])
+        self.camera = Motion(dice, size, dice.log_uniform(0.5, 20) * dice.chance(0.6), 0.01)
+        self.rest = pixel_grid(size, size, dice.device) + (side - size) // 2
+        if dice.chance(0.5):
+            self.rest = self.rest.transpose(2, 3).flip(dice.choice([2, 3]))
+
+    def render(self, times: Tensor, margin: int = 0) -> Tensor:
+        index = (((times - 0.5) * self.direction + 2) * self.steps).round().long().clamp(0, len(self.frames) - 1)
+        positions = _trim(enlarge(self.camera.at(times), FIELD_SCALE) + self.rest, margin)
+        return sample(self.frames[index.cpu()].to(self.device) / 255, positions, "reflection")
+
+    def flow(self, start: float, ends: Tensor) -> None:
+        return None
+
+
+def _activity(first: Tensor, second: Tensor) -> float:
+    return float((first[1, ::4, ::4].float() - second[1, ::4, ::4]).abs().mean())

@@ -1,0 +1,74 @@
+"""Which moment each output frame shows. A position is a time in input frames: 2.5 is between 2 and 3."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+
+import numpy as np
+
+from evinterp.errors import EvinterpError
+
+LARGEST_FACTOR = 1000
+HIGHEST_RATE = 1000
+LONGEST_GAP = 1000  # in frame periods
+JITTER = 0.25  # stamps this close to an even spacing, in periods, count as even
+DEFAULT_RATE = Fraction(30)
+
+
+def parse_number(option: str, value: float | str | Fraction, low: float, high: float) -> Fraction:
+    """An exact number from 8, 2.5 or 30000/1001."""
+    try:
+        number = Fraction(value) if "/" in str(value) else Fraction(repr(float(value)))
+    except (ValueError, ZeroDivisionError):
+        number = None
+    if number is None or not low <= number <= high:
+        raise EvinterpError(f"{option} {value}: give a number from {low:g} to {high:g}, such as 8, 2.5 or 30000/1001")
+    return number.limit_denominator(100_000)
+
+
+def parse_rate(option: str, value: float | str | Fraction, highest: float = HIGHEST_RATE) -> Fraction:
+    """As `parse_number`, but 23.976, 29.97 and their like stand for the NTSC rates that they abbreviate."""
+    rate = parse_number(option, value, 0.01, highest)
+    ntsc = Fraction(round(rate * Fraction(1001, 1000)) * 1000, 1001)
+    return ntsc if rate.denominator > 1 and abs(ntsc - rate) < rate / 100_000 else rate
+
+
+class Timeline:
+    def __init__(self, times_us: np.ndarray, stated_rate: Fraction | None = None) -> None:
+        self.times_us = times_us
+        self._elapsed = (times_us - times_us[0]).astype(np.float64)
+        steps, count = np.diff(self._elapsed), len(times_us)
+        mean = self._elapsed[-1] / (count - 1) if count > 1 else 1e6 / float(stated_rate or DEFAULT_RATE)
+        self.even = bool(np.abs(self._elapsed - mean * np.arange(count)).max() <= JITTER * mean)
+        self.period_us = mean if self.even else float(np.sort(steps)[(len(steps) - 1) // 2])
+        # Containers round their stamps, often to a millisecond; the rate that they state is exact.
+        rounding = 1000 / (count - 1) if self.even and count > 1 else 1000
+        if stated_rate and abs(1e6 / stated_rate - self.period_us) <= max(rounding, self.period_us / 500):
+            self.rate, self.period_us = stated_rate, float(1e6 / stated_rate)
+        else:
+            self.rate = Fraction(1e6 / self.period_us).limit_denominator(1001) or Fraction(1, 1001)
+        self.last = Fraction(count - 1 if self.even else round(self._elapsed[-1] / self.period_us * 20) / 20).limit_denominator(20)
+
+    def count(self, factor: Fraction, through_last_period: bool) -> int:
+        """Output frames up to the last input frame, or to the end of its period."""
+        return math.ceil((self.last + 1) * factor) if through_last_period else math.ceil(self.last * factor) + 1
+
+    def positions(self, factor: Fraction, count: int, lead: int = 0) -> Iterator[float]:
+        """The position of each output frame, `lead` of which come before the first input frame."""
+        for index in range(count):
+            periods = float((index - lead) / factor)
+            yield periods if self.even else self._position(periods * self.period_us, min(0.04, 0.25 / factor))
+
+    def _position(self, elapsed_us: float, snap: float) -> float:
+        within = min(max(elapsed_us, 0), self._elapsed[-1])
+        index = min(int(np.searchsorted(self._elapsed, within, "right")) - 1, len(self._elapsed) - 2)
+        start, end = self._elapsed[index : index + 2]
+        position = float(index + (within - start) / (end - start) + (elapsed_us - within) / self.period_us)
+        nearest = min(max(round(position), 0), len(self._elapsed) - 1)
+        return float(nearest) if abs(self._elapsed[nearest] - elapsed_us) < snap * self.period_us else position
+
+    def elapsed_us(self, position: float) -> float:
+        """The time from the first frame to a position, which may lie outside the frames."""
+        within = min(max(position, 0), len(self._elapsed) - 1)
+        start, end = self._elapsed[math.floor(within)], self._elapsed[math.ceil(within)]
+        return float(start + (end - start) * (within % 1) + (position - within) * self.period_us)

@@ -1,0 +1,1 @@
+"""Pretraining on generated scenes, and fine-tuning on users' recordings."""

@@ -1,0 +1,232 @@
+"""The training loop: time-boxed, resumable, and the same on one process or under torchrun."""
+
+import copy
+import json
+import math
+import os
+import pickle
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, distributed, nn
+
+from evinterp.checkpoints import save_weights
+from evinterp.errors import EvinterpError
+from evinterp.files import staged
+from evinterp.training.optimizer import Optimizer
+
+MOST_FAILURES_IN_A_ROW = 50
+SAVE_INTERVAL_S = 30
+
+Scores = dict[str, float]
+
+
+class Task(Protocol):
+    def loss(self, network: Any) -> Tensor:
+        """The loss on a new batch."""
+
+    def validate(self, network: Any) -> Scores:
+        """PSNRs on held-out data, whose mean decides which weights are best."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Training ends at whichever of `minutes` and `steps` comes first, counted across resumptions."""
+
+    rate: float
+    minutes: float | None = None
+    steps: int | None = None
+    validations: int = 10
+
+
+@dataclass
+class Standing:
+    step: int = 0
+    seconds: float = 0.0
+    skipped: int = 0  # steps whose loss or gradient was not finite
+    validations: int = 0
+    before: Scores = field(default_factory=dict)
+    best: Scores = field(default_factory=dict)
+    interrupted: bool = False
+
+    def share_of(self, plan: Plan) -> float:
+        by_time = self.seconds / 60 / plan.minutes if plan.minutes else 0.0
+        return max(by_time, self.step / plan.steps if plan.steps else 0.0)
+
+    @property
+    def gain(self) -> float:
+        return _mean(self.best) - _mean(self.before)
+
+
+def _mean(scores: Scores) -> float:
+    return sum(scores.values()) / len(scores)
+
+
+def state_path(output: Path) -> Path:
+    return output.with_name(output.name + ".resume")
+
+
+def log_path(output: Path) -> Path:
+    return output.with_name(output.name + ".log.jsonl")
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0))
+
+
+class _Objective(nn.Module):
+    """DistributedDataParallel needs one forward call a step, however often the network runs in it."""
+
+    def __init__(self, network: nn.Module, task: Task) -> None:
+        super().__init__()
+        self.network, self.task = network, task
+
+    def forward(self) -> Tensor:
+        return self.task.loss(self.network)
+
+
+class Trainer:
+    """Keeps the best averaged weights in `output`, beginning with those it was given."""
+
+    def __init__(self, name: str, network: nn.Module, output: Path, history: list[dict[str, Any]], resume: bool) -> None:
+        self.name, self.network, self.output, self.history = name, network, output, history
+        self.device = next(network.parameters()).device
+        self.average, self.best = copy.deepcopy(network).eval(), copy.deepcopy(network).eval()
+        self.optimizer = Optimizer(network)
+        self.standing = Standing()
+        if resume:
+            self._restore()
+        elif rank() == 0:
+            log_path(output).unlink(missing_ok=True)
+
+    def run(self, task: Task, plan: Plan, progress: Callable[[float, Standing], None] | None = None) -> Standing:
+        standing = self.standing
+        with _process_group(self.device), _deferred_interrupt() as interrupt:
+            objective: nn.Module = _Objective(self.network.train(), task)
+            if distributed.is_initialized():
+                objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+            started = time.monotonic() - standing.seconds
+            if not standing.before:
+                self._validate(task, math.nan)
+            saved_at, failures, losses = standing.seconds, 0, []
+            while (share := standing.share_of(plan)) < 1 and not standing.interrupted:
+                loss = self._step(objective, plan.rate * _schedule(standing.step, share))
+                failures = 0 if math.isfinite(loss) else failures + 1
+                if failures >= MOST_FAILURES_IN_A_ROW:
+                    raise EvinterpError(f"{self.output}: the loss is no longer finite; the best weights so far are kept")
+                losses += [] if failures else [loss]
+                standing.step, standing.skipped = standing.step + 1, standing.skipped + bool(failures)
+                standing.seconds, stop = self._agree(time.monotonic() - started, interrupt.is_set())
+                standing.interrupted = bool(stop)
+                share = min(standing.share_of(plan), 1)
+                if share * plan.validations >= standing.validations or share == 1 or stop:
+                    self._validate(task, sum(losses) / max(len(losses), 1))
+                    losses = []
+                elif standing.seconds > saved_at + SAVE_INTERVAL_S:
+                    self._save()
+                    saved_at = standing.seconds
+                if progress and rank() == 0:
+                    progress(share, standing)
+        return standing
+
+    def _step(self, objective: nn.Module, rate: float) -> float:
+        self.network.zero_grad()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=has_fast_bfloat16(self.device)):
+            loss = objective()
+        # This must come before the backward pass, in which a NaN in a flow crashes the process.
+        if self._agree(not loss.isfinite())[0]:
+            return math.nan
+        loss.backward()
+        if not nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
+            return math.nan
+        self.optimizer.step(rate)
+        with torch.no_grad():
+            for mean, value in zip(self.average.parameters(), self.network.parameters(), strict=True):
+                mean.lerp_(value, max(0.003, 8 / (self.standing.step + 8)))
+        return loss.item()
+
+    def _agree(self, *values: float) -> list[float]:
+        """Each value's maximum over the processes, so that all of them take the same turn."""
+        if not distributed.is_initialized():
+            return list(values)
+        shared = torch.tensor(values, dtype=torch.float32, device=self.device)
+        distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+        return shared.tolist()
+
+    def _validate(self, task: Task, loss: float) -> None:
+        standing = self.standing
+        standing.validations += 1
+        with torch.no_grad():
+            scores = task.validate(self.average)
+        standing.before = standing.before or scores
+        if not standing.best or _mean(scores) > _mean(standing.best):
+            standing.best = scores
+            self.best.load_state_dict(self.average.state_dict())
+        if rank() == 0:
+            self._save()
+            run = {"steps": standing.step, "minutes": round(standing.seconds / 60, 2), "device": self.device.type}
+            save_weights(self.output, self.name, self.best, [*self.history, run | {"psnr": standing.best}])
+            entry = run | {"loss": None if math.isnan(loss) else loss, "skipped": standing.skipped, "psnr": scores}
+            with log_path(self.output).open("a") as log:
+                log.write(json.dumps(entry) + "\n")
+
+    def _parts(self) -> dict[str, Any]:
+        return {self.name: self.network, "average": self.average, "best": self.best, "optimizer": self.optimizer}
+
+    def _save(self) -> None:
+        if rank() == 0:
+            state = {name: part.state_dict() for name, part in self._parts().items()}
+            with staged(state_path(self.output)) as draft:
+                torch.save(state | {"standing": asdict(self.standing) | {"interrupted": False}}, draft)
+
+    def _restore(self) -> None:
+        path = state_path(self.output)
+        try:
+            state = torch.load(path, self.device, weights_only=True)
+            for name, part in self._parts().items():
+                part.load_state_dict(state[name])
+            self.standing = Standing(**state["standing"])
+        except (OSError, RuntimeError, KeyError, TypeError, EOFError, pickle.UnpicklingError) as error:
+            raise EvinterpError(f"{path}: no {self.name} run to resume here; start again without --resume") from error
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def _schedule(step: int, share: float) -> float:
+    """A short warm-up, a plateau, and a straight fall to nearly nothing."""
+    return min((step + 1) / 40, 1, 0.01 + (1 - share) / 0.7)
+
+
+@contextmanager
+def _process_group(device: torch.device) -> Iterator[None]:
+    several = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if several:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        if several:
+            distributed.destroy_process_group()
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Turns Ctrl-C into a flag, so that a step is never left half applied."""
+    flag = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield flag
+        return
+    previous = signal.signal(signal.SIGINT, lambda *_: flag.set())
+    try:
+        yield flag
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,1 @@
+"""Reading and writing video and image folders. The containers' quirks stop here."""

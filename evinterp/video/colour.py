@@ -1,0 +1,81 @@
+"""Conversion between a codec's pixels and RGB arrays, with the same matrix and range both ways."""
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+
+from evinterp.media import Look
+
+BT709, BT601 = 1, 6
+_MATRICES = {1: Colorspace.ITU709, 4: Colorspace.FCC, 5: Colorspace.ITU601, 6: Colorspace.ITU601, 7: Colorspace.SMPTE240M, 9: Colorspace.BT2020}
+# FFmpeg's default rounding is a level too dark. These flags cure that, but corrupt packed 16-bit RGB.
+_ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+def is_grey(format: av.VideoFormat) -> bool:
+    return format.name.startswith(("gray", "ya", "mono"))
+
+
+def is_deep(format: av.VideoFormat) -> bool:
+    return format.components[0].bits > 8
+
+
+def matrix_of(frame: av.VideoFrame) -> int:
+    """Untagged video is taken as players take it: BT.709 above standard definition."""
+    if frame.colorspace in _MATRICES:
+        return int(frame.colorspace)
+    if frame.format.is_rgb or is_grey(frame.format):
+        return BT709
+    return BT709 if frame.width >= 1280 or frame.height > 576 else BT601
+
+
+def is_full_range(frame: av.VideoFrame) -> bool:
+    tagged = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
+    return tagged and not frame.format.is_rgb and not is_grey(frame.format)
+
+
+def _array_format(grey: bool, deep: bool) -> str:
+    return [["rgb24", "gbrp16le"], ["gray", "gray16le"]][grey][deep]
+
+
+class Converter:
+    """Keeps FFmpeg's tables from one frame to the next."""
+
+    def __init__(self) -> None:
+        self._reformatter = VideoReformatter()
+
+    def to_array(self, frame: av.VideoFrame, like: av.VideoFrame) -> np.ndarray:
+        """[height, width, channel], in the size and depth of `like` should a stream change midway."""
+        grey, matrix = is_grey(like.format), _MATRICES[matrix_of(frame)]
+        limited = frame.color_range == ColorRange.MPEG if grey else not (frame.format.is_rgb or is_full_range(frame))
+        converted = self._reformatter.reformat(
+            frame,
+            like.width,
+            like.height,
+            _array_format(grey, is_deep(like.format)),
+            src_colorspace=matrix,
+            dst_colorspace=matrix,
+            interpolation=_ACCURATE,
+            src_color_range=ColorRange.MPEG if limited else ColorRange.JPEG,
+            dst_color_range=ColorRange.JPEG,
+        )
+        return converted.to_ndarray().reshape(like.height, like.width, -1)
+
+    def to_frame(self, image: np.ndarray, format: av.VideoFormat, look: Look) -> av.VideoFrame:
+        grey = image.shape[2] == 1
+        if grey and not is_grey(format):
+            image, grey = image.repeat(3, 2), False
+        source = av.VideoFrame.from_ndarray(image[..., 0] if grey else image, _array_format(grey, image.dtype == np.uint16))
+        return self._reformatter.reformat(
+            source,
+            format=format.name,
+            src_colorspace=_MATRICES[look.matrix],
+            dst_colorspace=_MATRICES[look.matrix],
+            interpolation=Interpolation.BILINEAR | Interpolation.ACCURATE_RND,
+            src_color_range=ColorRange.JPEG,
+            dst_color_range=output_range(format, look),
+        )
+
+
+def output_range(format: av.VideoFormat, look: Look) -> ColorRange:
+    return ColorRange.JPEG if look.full_range or format.is_rgb or is_grey(format) else ColorRange.MPEG
