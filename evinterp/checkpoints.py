@@ -12,17 +12,29 @@ from safetensors.torch import load_file, save
 
 from evinterp.errors import EvinterpError
 from evinterp.files import staged
+from evinterp.models.deblurrer import Deblurrer, DeblurrerConfig
 from evinterp.models.interpolator import Interpolator, InterpolatorConfig
 
 FORMAT_VERSION = 1
-NETWORKS: dict[str, tuple[Any, Any]] = {"slowmo": (Interpolator, InterpolatorConfig)}
+WIDEST, MOST_PAIRS = 512, 32
+NETWORKS: dict[str, tuple[Any, Any]] = {
+    "slowmo": (Interpolator, InterpolatorConfig),
+    "deblur": (Deblurrer, DeblurrerConfig),
+}
 
 _PACKAGE = Path(__file__).parent
 # A wheel holds the weights inside the package; a checkout, beside it.
 SHIPPED = _PACKAGE / "weights" if (_PACKAGE / "weights").is_dir() else _PACKAGE.parent / "weights"
 
 
+def check_network_name(name: str) -> None:
+    if name not in NETWORKS:
+        raise EvinterpError(f"--model {name}: unknown; use {' or '.join(NETWORKS)}")
+
+
 def new_network(name: str, **config: int) -> Any:
+    if not all(0 < value <= (MOST_PAIRS if key.endswith("pairs") else WIDEST) for key, value in config.items()):
+        raise ValueError("sizes out of range")
     network_class, config_class = NETWORKS[name]
     return network_class(config_class(**config))
 
@@ -58,8 +70,10 @@ def load_network(path: Path, device: torch.device) -> Any:
         tensors = load_file(path)
         network = new_network(header["network"], **header["config"])
         network.load_state_dict(tensors)
-    except (SafetensorError, RuntimeError, TypeError, KeyError) as error:
-        raise EvinterpError(f"{path}: the weights do not fit the network they name; copy or train them again") from error
+    except (SafetensorError, RuntimeError, TypeError, KeyError, ValueError) as error:
+        raise EvinterpError(
+            f"{path}: the weights do not fit the network they name; copy or train them again"
+        ) from error
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise EvinterpError(f"{path}: the weights are damaged; copy or train them again")
     return network.to(device, memory_format=torch.channels_last).eval()

@@ -8,7 +8,18 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 # What parsers and their libraries raise on meeting bytes that make no sense.
-PARSE_ERRORS = (OSError, ValueError, LookupError, TypeError, RuntimeError, ArithmeticError, EOFError, struct.error, zlib.error, BadZipFile)
+PARSE_ERRORS = (
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    RuntimeError,
+    ArithmeticError,
+    EOFError,
+    struct.error,
+    zlib.error,
+    BadZipFile,
+)
 
 
 class EvinterpError(Exception):

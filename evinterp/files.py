@@ -12,6 +12,10 @@ from evinterp.errors import EvinterpError
 PathLike = str | os.PathLike[str]
 
 
+def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(each) for each in given]
+
+
 def check_input(path: Path) -> None:
     if not path.exists():
         raise EvinterpError(f"{path}: no such file; check the path")
@@ -49,7 +53,9 @@ def scratch_beside(path: Path) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         cause = error.strerror or error
-        raise EvinterpError(f"{path}: could not be written ({cause}); free some space or choose another --output") from error
+        raise EvinterpError(
+            f"{path}: could not be written ({cause}); free some space or choose another --output"
+        ) from error
 
 
 @contextmanager

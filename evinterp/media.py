@@ -68,7 +68,9 @@ class Frames:
 
 def check_size(path: Path, size: tuple[int, int]) -> None:
     if not (min(size) >= 1 and max(size) <= LONGEST_SIDE):
-        raise EvinterpError(f"{path}: states a size of {size[1]}x{size[0]}; each side must be from 1 to {LONGEST_SIDE} pixels")
+        raise EvinterpError(
+            f"{path}: states a size of {size[1]}x{size[0]}; each side must be from 1 to {LONGEST_SIDE} pixels"
+        )
 
 
 def from_opencv(image: np.ndarray) -> np.ndarray:
@@ -92,7 +94,9 @@ def stored_frames(
             with reading(path):
                 image = from_opencv(load(index))
             if image.shape != shape:
-                raise EvinterpError(f"{path}: frame {index} differs from the first in size or colour; make them all alike")
+                raise EvinterpError(
+                    f"{path}: frame {index} differs from the first in size or colour; make them all alike"
+                )
             yield image
 
     known = exposures_us is not None and bool((exposures_us > 0).all())

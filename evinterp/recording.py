@@ -18,6 +18,10 @@ class Geometry:
     to_sensor: np.ndarray | None = None  # a homography from frame pixels to event coordinates; None: the same
     inverted: bool = False  # whether polarity 1 means darker
 
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.eye(3) if self.to_sensor is None else self.to_sensor
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -33,7 +37,9 @@ class Recording:
     def timeline(self) -> Timeline:
         timeline = Timeline(self.frames.times_us, self.frames.rate)
         if not timeline.even and np.diff(self.frames.times_us).max() > LONGEST_GAP * timeline.period_us:
-            raise EvinterpError(f"{self.frames.path}: a pause of over {LONGEST_GAP} frame periods; choose one side of it with --start or --end")
+            raise EvinterpError(
+                f"{self.frames.path}: a pause of over {LONGEST_GAP} frame periods; choose one side of it with --start or --end"
+            )
         return timeline
 
     def between(self, start_s: float | None, end_s: float | None) -> "Recording":
@@ -42,8 +48,13 @@ class Recording:
         # Half a millisecond allows for containers that round their stamps.
         first, stop = np.searchsorted(shown + 5e-4, [start_s or 0, np.inf if end_s is None else end_s]).tolist()
         if first >= stop:
-            raise EvinterpError(f"{self.frames.path}: no frames between --start and --end; its frames run from 0 to {shown[-1]:.3f} s")
+            raise EvinterpError(
+                f"{self.frames.path}: no frames between --start and --end; its frames run from 0 to {shown[-1]:.3f} s"
+            )
         return self.select(range(first, stop))
+
+    def without_events(self) -> "Recording":
+        return replace(self, events=None)
 
     def select(self, indices: range) -> "Recording":
         return replace(self, frames=_selected(self.frames, indices), playback=_selected(self.playback, indices))

@@ -19,9 +19,13 @@ def padded_size(size: Sequence[int]) -> tuple[int, int]:
 
 def to_tensor(image: np.ndarray, device: torch.device) -> Tensor:
     """[1, channel, height, width] in [0, 1], with the last row and column repeated up to `padded_size`."""
-    planes = torch.tensor(image.transpose(2, 0, 1).astype(np.uint8 if image.dtype == np.uint8 else np.float32, "C"), device=device)
+    planes = torch.tensor(
+        image.transpose(2, 0, 1).astype(np.uint8 if image.dtype == np.uint8 else np.float32, "C"), device=device
+    )
     height, width = padded_size(image.shape)
-    return F.pad(planes[None] / np.iinfo(image.dtype).max, (0, width - image.shape[1], 0, height - image.shape[0]), "replicate")
+    return F.pad(
+        planes[None] / np.iinfo(image.dtype).max, (0, width - image.shape[1], 0, height - image.shape[0]), "replicate"
+    )
 
 
 def to_images(tensor: Tensor, like: np.ndarray) -> list[np.ndarray]:
@@ -42,7 +46,9 @@ class EventTensors:
         to_sensor = recording.geometry.to_sensor
         same_grid = to_sensor is None and facts.pitch is None and facts.size == size
         matrix = None if to_sensor is None else torch.tensor(to_sensor, dtype=torch.float32)
-        self.view = SensorView(padded_size(size), padded_size(size) if same_grid else facts.size, device, matrix, facts.pitch)
+        self.view = SensorView(
+            padded_size(size), padded_size(size) if same_grid else facts.size, device, matrix, facts.pitch
+        )
         if facts.pitch is not None and to_sensor is None:  # remapped events may fill only part of the frame
             outline = cv2.convexHull(np.argwhere(facts.activity)[:, ::-1].astype(np.int32))
             seen = cv2.fillConvexPoly(np.zeros(padded_size(size), np.uint8), outline, 1)

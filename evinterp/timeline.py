@@ -47,7 +47,9 @@ class Timeline:
             self.rate, self.period_us = stated_rate, float(1e6 / stated_rate)
         else:
             self.rate = Fraction(1e6 / self.period_us).limit_denominator(1001) or Fraction(1, 1001)
-        self.last = Fraction(count - 1 if self.even else round(self._elapsed[-1] / self.period_us * 20) / 20).limit_denominator(20)
+        self.last = Fraction(
+            count - 1 if self.even else round(self._elapsed[-1] / self.period_us * 20) / 20
+        ).limit_denominator(20)
 
     def count(self, factor: Fraction, through_last_period: bool) -> int:
         """Output frames up to the last input frame, or to the end of its period."""

@@ -51,14 +51,20 @@ def read_times(path: Path) -> list[Decimal]:
         rows = [(rows[0][0], [value]) for value in rows[0][1]]
     for number, row in rows:
         if len(row) != len(rows[0][1]):
-            raise EvinterpError(f"{path}, line {number}: {len(row)} numbers where others have {len(rows[0][1])}; give one time per line")
+            raise EvinterpError(
+                f"{path}, line {number}: {len(row)} numbers where others have {len(rows[0][1])}; give one time per line"
+            )
     columns = [list(column) for column in zip(*(row for _, row in rows), strict=True)]
     if len(columns) > 1:
         columns = [column for column in columns if not _counts_rows(column) and _first_fall(column) is None]
     if len(columns) != 1:
-        raise EvinterpError(f"{path}: found {len(columns)} columns that could be times; give one increasing time per line")
+        raise EvinterpError(
+            f"{path}: found {len(columns)} columns that could be times; give one increasing time per line"
+        )
     if (fall := _first_fall(columns[0])) is not None:
-        raise EvinterpError(f"{path}, line {rows[fall][0]}: {columns[0][fall]} is not later than the time before it; correct the list")
+        raise EvinterpError(
+            f"{path}, line {rows[fall][0]}: {columns[0][fall]} is not later than the time before it; correct the list"
+        )
     return columns[0]
 
 
@@ -106,7 +112,11 @@ def fit_times(path: Path, times: list[Decimal], span_us: tuple[int, int] | None)
         period = float(np.median(np.diff(stamps))) if len(stamps) > 1 else LONGEST_PERIOD_US
         if period > LONGEST_PERIOD_US or (np.diff(stamps) <= 0).any():
             continue
-        if span_us is None or ((stamps >= span_us[0] - period / 2) & (stamps <= span_us[1] + period / 2)).sum() >= min(2, len(stamps)):
+        if span_us is None or ((stamps >= span_us[0] - period / 2) & (stamps <= span_us[1] + period / 2)).sum() >= min(
+            2, len(stamps)
+        ):
             return stamps
     where = f"the events, which run from {span_us[0] / 1e6:.6f} to {span_us[1] / 1e6:.6f} s" if span_us else "a video"
-    raise EvinterpError(f"{path}: times from {times[0]} to {times[-1]} fit {where} in none of s, ms, µs and ns; give times on the events' clock")
+    raise EvinterpError(
+        f"{path}: times from {times[0]} to {times[-1]} fit {where} in none of s, ms, µs and ns; give times on the events' clock"
+    )

@@ -23,7 +23,9 @@ from evinterp.media import Events, Frames, stored_frames
 
 MAGIC = b"#!AER-DAT4.0\r\n"
 LARGEST_HEADER = 2**22
-_EVENT = np.dtype({"names": list("txyp"), "formats": ["<i8", "<i2", "<i2", "u1"], "offsets": [0, 8, 10, 12], "itemsize": 16})
+_EVENT = np.dtype(
+    {"names": list("txyp"), "formats": ["<i8", "<i2", "<i2", "u1"], "offsets": [0, 8, 10, 12], "itemsize": 16}
+)
 _PIXELS = {0: "u1", 2: "<u2"}  # by the depth bits of an OpenCV type code
 _RISING_TRIGGERS = 1, 3, 4
 _RENDERED = 2, 3, 4, 5  # frames that DV drew from events
@@ -69,7 +71,9 @@ class _File:
                 packets[stream].append(_Packet(position + 8, length))
                 position += 8 + length
         if position != end or end != table_position:
-            self.notes.append(f"{self.path.name} is cut off or damaged after {position:,} bytes; using the part before that")
+            self.notes.append(
+                f"{self.path.name} is cut off or damaged after {position:,} bytes; using the part before that"
+            )
         return packets
 
     def table(self, packet: _Packet) -> Table:
@@ -124,7 +128,11 @@ class _File:
     def triggers(self, stream: _Stream) -> Iterator[int]:
         for packet in self.packets[stream.id]:
             try:
-                yield from [each.number(0, "q") for each in self.table(packet).tables(0) if each.number(1, "b") in _RISING_TRIGGERS]
+                yield from [
+                    each.number(0, "q")
+                    for each in self.table(packet).tables(0)
+                    if each.number(1, "b") in _RISING_TRIGGERS
+                ]
             except (*PARSE_ERRORS, MemoryError):
                 self.skip(packet)
 

@@ -28,7 +28,10 @@ def _packets(rows: Any, first: int, kind: int) -> list[tuple[int, int, bytes]]:
 
 
 def _events(rows: Any, first: int) -> Events:
-    words = [np.frombuffer(payload, "<u4").reshape(-1, 2) + np.array([0, overflow]) for _, overflow, payload in _packets(rows, first, _EVENTS)]
+    words = [
+        np.frombuffer(payload, "<u4").reshape(-1, 2) + np.array([0, overflow])
+        for _, overflow, payload in _packets(rows, first, _EVENTS)
+    ]
     data, t = np.concatenate([np.empty((0, 2), np.int64), *words]).T
     return Events(t, data >> 17, data >> 2 & 0x7FFF, data & 2 > 0)
 

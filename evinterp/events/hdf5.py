@@ -39,7 +39,11 @@ def open_hdf5(path: Path, camera: str | None) -> Source:
     found = dict(_find_events(file))
     if not found:
         contents = ", ".join(list(file)[:8]) or "nothing"
-        remedy = "use the data set's raw edition" if "voxels" in file else "store events as events/t, events/x, events/y and events/p"
+        remedy = (
+            "use the data set's raw edition"
+            if "voxels" in file
+            else "store events as events/t, events/x, events/y and events/p"
+        )
         raise EvinterpError(f"{path}: no event list found among {contents}; {remedy}")
     name = choose_camera(path, sorted(found), camera)
     columns = found[name]
@@ -87,11 +91,15 @@ def _read_matrix(dataset: Any, rows: slice) -> list[np.ndarray]:
 
 def _check_storage(path: Path, dataset: Any) -> None:
     if len(dataset) > MOST_EVENTS or (len(dataset) and not dataset.id.get_storage_size()):
-        raise EvinterpError(f"{path}: {dataset.name} claims {len(dataset):,} events that it does not hold; export it again")
+        raise EvinterpError(
+            f"{path}: {dataset.name} claims {len(dataset):,} events that it does not hold; export it again"
+        )
     properties = dataset.id.get_create_plist()
     for code, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
         if code == _ECF_FILTER:
-            raise EvinterpError(f"{path}: {dataset.name} uses Prophesee's ECF codec, which evinterp cannot read; pass the RAW file instead")
+            raise EvinterpError(
+                f"{path}: {dataset.name} uses Prophesee's ECF codec, which evinterp cannot read; pass the RAW file instead"
+            )
         if not h5py.h5z.filter_avail(code):
             try:
                 import_module("hdf5plugin")
@@ -99,7 +107,9 @@ def _check_storage(path: Path, dataset: Any) -> None:
             except ImportError:
                 remedy = "run `pip install hdf5plugin`"
             if not h5py.h5z.filter_avail(code):
-                raise EvinterpError(f"{path}: {dataset.name} uses the codec {name.decode(errors='replace') or code}; {remedy}")
+                raise EvinterpError(
+                    f"{path}: {dataset.name} uses the codec {name.decode(errors='replace') or code}; {remedy}"
+                )
 
 
 def _unit(columns: _Columns, count: int) -> float:
@@ -134,7 +144,12 @@ def _frames(path: Path, group: Any, unit: float) -> tuple[Frames | None, bool]:
     if isinstance(file.get("images"), h5py.Group):
         return _stamped_images(path, list(file["images"].values()), unit), True
     side = PurePosixPath(group.name).name
-    stacks = ("image_raw", "image_raw_ts"), ("frame", "frame_ts"), ("/ovc/rgb/data", "/ovc/ts"), (f"/ovc/{side}/data", "/ovc/ts")
+    stacks = (
+        ("image_raw", "image_raw_ts"),
+        ("frame", "frame_ts"),
+        ("/ovc/rgb/data", "/ovc/ts"),
+        (f"/ovc/{side}/data", "/ovc/ts"),
+    )
     for images, times in stacks:
         if images in group and times in group:
             stack = group[images]
@@ -145,7 +160,9 @@ def _frames(path: Path, group: Any, unit: float) -> tuple[Frames | None, bool]:
 
 
 def _stamped_images(path: Path, images: list[Any], unit: float) -> Frames | None:
-    images = sorted((image for image in images if "timestamp" in image.attrs), key=lambda image: image.attrs["timestamp"])
+    images = sorted(
+        (image for image in images if "timestamp" in image.attrs), key=lambda image: image.attrs["timestamp"]
+    )
 
     def attribute(name: str) -> np.ndarray:
         return to_microseconds(np.array([image.attrs[name] for image in images]).reshape(-1), unit)

@@ -10,7 +10,12 @@ from evinterp.errors import EvinterpError
 from evinterp.media import Events, Frames
 
 CHUNK_EVENTS = 2**18
-_ALIASES = ("t", "ts", "timestamp", "timestamps", "time"), ("x", "xs"), ("y", "ys"), ("p", "ps", "pol", "polarity", "polarities")
+_ALIASES = (
+    ("t", "ts", "timestamp", "timestamps", "time"),
+    ("x", "xs"),
+    ("y", "ys"),
+    ("p", "ps", "pol", "polarity", "polarities"),
+)
 
 Loader = Callable[[], Events]
 
@@ -58,7 +63,9 @@ def name_columns(names: Iterable[str]) -> list[str] | None:
 def time_first(rows: np.ndarray) -> list[int]:
     """Which columns of an unnamed table are time, x, y and polarity: `t x y p`, `x y t p` or `x y p t`."""
     falls = (np.diff(rows[:, :4].astype(np.float64), axis=0) < 0).mean(0) if len(rows) > 1 else np.zeros(4)
-    orders = [order for order in ([0, 1, 2, 3], [2, 0, 1, 3], [3, 0, 1, 2]) if np.isin(rows[:, order[3]], (-1, 0, 1)).all()]
+    orders = [
+        order for order in ([0, 1, 2, 3], [2, 0, 1, 3], [3, 0, 1, 2]) if np.isin(rows[:, order[3]], (-1, 0, 1)).all()
+    ]
     if not orders:
         raise ValueError("no column holds polarities")
     return min(orders, key=lambda order: falls[order[0]])

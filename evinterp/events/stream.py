@@ -55,33 +55,42 @@ class EventStream:
     def notes(self) -> list[str]:
         """What was wrong with the file, and what was done about it."""
         verbs = "sorted", "dropped", "dropped", "re-timed"
-        repairs = [f"{verb} {count:,} events {what}" for verb, (what, count) in zip(verbs, self.repairs.items(), strict=True) if count]
+        repairs = [
+            f"{verb} {count:,} events {what}"
+            for verb, (what, count) in zip(verbs, self.repairs.items(), strict=True)
+            if count
+        ]
         return [*self.source.notes, *repairs]
 
-    def between(self, start_us: int, end_us: int) -> Iterator[Events]:
+    def between(self, start_us: int, end_us: int, backwards: bool = False) -> Iterator[Events]:
         """Blocks of the events from `start_us` up to, not including, `end_us`, without hot pixels.
 
         Each block is in time order; in a disordered file, neighbouring blocks may overlap a little.
+        `backwards` gives the latest block first.
         """
-        for index in np.flatnonzero((self._lasts >= start_us) & (self._firsts < end_us)):
+        for index in np.flatnonzero((self._lasts >= start_us) & (self._firsts < end_us))[:: -1 if backwards else 1]:
             events = self._load(int(index))
             first, last = np.searchsorted(events.t, [start_us, end_us])
             if last > first:
                 yield events[first:last]
 
-    def covers(self, start_us: float, end_us: float) -> bool:
-        """Whether the sensor was recording for nearly all of this time."""
+    def covers(self, start_us: float, end_us: float, share: float = 0.85) -> bool:
+        """Whether the sensor was recording for that share of this time."""
         first, last = self.facts.span_us
         seen = min(end_us, last) - max(start_us, first)
         gaps = self.facts.gaps_us
         missing = (np.minimum(gaps[:, 1], end_us) - np.maximum(gaps[:, 0], start_us)).clip(0).sum()
-        return bool(seen - missing >= 0.85 * (end_us - start_us) and seen > 0)
+        return bool(seen - missing >= share * (end_us - start_us) and seen > 0)
 
     def _load(self, index: int) -> Events:
         with self._lock, reading(self.path):
             if index not in self._cache:
                 chunk = self._chunks[index]
-                events = _standard(chunk.load()) if chunk.flawless else self._repair(chunk.load(), chunk.previous_us, dict(self.repairs))
+                events = (
+                    _standard(chunk.load())
+                    if chunk.flawless
+                    else self._repair(chunk.load(), chunk.previous_us, dict(self.repairs))
+                )
                 self._cache[index] = self.facts.without_hot_pixels(events)
                 while len(self._cache) > 2 and sum(map(len, self._cache.values())) > CACHED_EVENTS:
                     self._cache.popitem(last=False)
@@ -96,14 +105,20 @@ class EventStream:
             tally["outside the sensor"] += len(events) - int(inside.sum())
             events = events[inside]
         events = _standard(events)
-        if len(events) and ((events.t[1:] < events.t[:-1]).any() or (previous_us is not None and events.t[0] < previous_us)):
+        if len(events) and (
+            (events.t[1:] < events.t[:-1]).any() or (previous_us is not None and events.t[0] < previous_us)
+        ):
             events = self._put_in_order(events, previous_us, tally)
         return events
 
     def _put_in_order(self, events: Events, previous_us: int | None, tally: dict[str, int]) -> Events:
         before = events.t[:1] if previous_us is None else previous_us
         steps = np.diff(events.t, prepend=before)
-        if (wraps := np.cumsum(np.where(steps < 0, (_WRAP_US // 16 - steps) // _WRAP_US, -((steps + _WRAP_US // 16) // _WRAP_US)))).any():
+        if (
+            wraps := np.cumsum(
+                np.where(steps < 0, (_WRAP_US // 16 - steps) // _WRAP_US, -((steps + _WRAP_US // 16) // _WRAP_US))
+            )
+        ).any():
             tally["after a clock wrap"] += int(np.count_nonzero(wraps))
             events = replace(events, t=events.t + wraps * _WRAP_US)
         if (np.abs(np.diff(events.t)) > MOST_DISORDER_US).any():
@@ -113,9 +128,13 @@ class EventStream:
             events = events[plausible]
         if not len(events):
             return events
-        lag = np.maximum.accumulate(np.maximum(events.t, events.t[0] if previous_us is None else previous_us)) - events.t
+        lag = (
+            np.maximum.accumulate(np.maximum(events.t, events.t[0] if previous_us is None else previous_us)) - events.t
+        )
         if lag.max() > MOST_DISORDER_US:
-            raise EvinterpError(f"{self.path}: its clock jumps back by {lag.max() / 1e6:.3g} s; split the recording there, or sort its events by time")
+            raise EvinterpError(
+                f"{self.path}: its clock jumps back by {lag.max() / 1e6:.3g} s; split the recording there, or sort its events by time"
+            )
         tally["out of order"] += int(np.count_nonzero(lag))
         return events[np.argsort(events.t, kind="stable")]
 

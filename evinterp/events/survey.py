@@ -46,7 +46,10 @@ class Survey:
         self._sampled = 0
 
     def add(self, events: Events) -> None:
-        growth = [(0, max(0, int(np.ceil(axis.max())) + 1 - side)) for axis, side in zip((events.y, events.x), self._activity.shape, strict=True)]
+        growth = [
+            (0, max(0, int(np.ceil(axis.max())) + 1 - side))
+            for axis, side in zip((events.y, events.x), self._activity.shape, strict=True)
+        ]
         if any(more for _, more in growth):
             self._activity = np.pad(self._activity, growth)
         np.add.at(self._activity.reshape(-1), nearest_pixels(events, self._activity.shape[1]), 1)
@@ -83,6 +86,8 @@ class Survey:
             return None
         probes = self._places[:: len(self._places) // 500 + 1]
         starts, ends = (np.searchsorted(self._places.real, probes.real + reach) for reach in (-6, 6))
-        distances = (np.abs(self._places[start:end] - probe) for probe, start, end in zip(probes, starts, ends, strict=True))
+        distances = (
+            np.abs(self._places[start:end] - probe) for probe, start, end in zip(probes, starts, ends, strict=True)
+        )
         nearest = [each[each > 0].min(initial=6) for each in distances]
         return float(np.clip(np.percentile(nearest, 25), 0.25, 6))

@@ -61,14 +61,18 @@ def _tables(path: Path, separators: dict[int, str], skipped: int, columns: int) 
                     yield np.loadtxt(text.split("\n"), usecols=range(columns), ndmin=2)
                 except ValueError as error:
                     cause = str(error).partition(" at row")[0]
-                    raise EvinterpError(f"{path}: a line is not an event ({cause}); give `t x y p` on each line") from error
+                    raise EvinterpError(
+                        f"{path}: a line is not an event ({cause}); give `t x y p` on each line"
+                    ) from error
 
 
 def _listed_images(path: Path, unit_us: float) -> Frames | None:
     listing = path.with_name("images.txt")
     if path.name.lower() != "events.txt" or not listing.is_file():
         return None
-    rows = [line.split(maxsplit=1) for line in listing.read_text("utf-8-sig").splitlines() if line.strip()[:1].isdigit()]
+    rows = [
+        line.split(maxsplit=1) for line in listing.read_text("utf-8-sig").splitlines() if line.strip()[:1].isdigit()
+    ]
     times = np.array([round(Decimal(time) * Decimal(unit_us)) for time, _ in rows], np.int64)
     files = [path.parent / name.strip() for _, name in rows]
     return image_frames(path, files, times) if files and files[0].exists() else None

@@ -54,12 +54,16 @@ def open_npz(path: Path) -> Source | None:
 
 
 def _frames(source: Source, folder: Path) -> Frames | None:
-    listing = next((file for file in folder.iterdir() if file.name.lower() in ("timestamp.txt", "timestamps.txt")), None)
+    listing = next(
+        (file for file in folder.iterdir() if file.name.lower() in ("timestamp.txt", "timestamps.txt")), None
+    )
     files = list_images(folder)
     if listing is None or not files:
         return None
     times = fit_times(listing, read_times(listing), None)
     if len(times) != len(files):  # in the published sets, spare stamps lead and spare images trail
-        source.notes.append(f"{folder} has {len(files)} images and {len(times)} times; the first images go with the last times")
+        source.notes.append(
+            f"{folder} has {len(files)} images and {len(times)} times; the first images go with the last times"
+        )
     count = min(len(times), len(files))
     return image_frames(source.path, files[:count], times[-count:])

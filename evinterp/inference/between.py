@@ -1,8 +1,8 @@
 """Draws the frames between, or just outside, two key frames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +12,9 @@ from evinterp.models.event_maps import EventMaps
 from evinterp.models.interpolator import Interpolator
 from evinterp.models.pair import EventPair, Pair, Window, lateness
 from evinterp.tensors import EventTensors
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
 
 
 class Span(NamedTuple):
@@ -38,6 +41,14 @@ class Renderer:
             except torch.OutOfMemoryError:
                 self.budget = self.budget.halved()
 
+    def retrying(self, work: Callable[[Input], Output], argument: Input) -> Output:
+        """Repeats work that splits itself by `self.budget` until it fits the GPU."""
+        while True:
+            try:
+                return work(argument)
+            except torch.OutOfMemoryError:
+                self.budget = self.budget.halved()
+
     @torch.inference_mode()
     def _chunk(self, pair: Pair, times: Sequence[float], span: Span | None) -> Iterator[Tensor]:
         """As many of the first frames as the budget has event maps for."""
@@ -54,9 +65,13 @@ class Renderer:
         step = max(1, self.budget.batch // (height * width))
         for first in range(0, len(times), step):
             time = torch.tensor(times[first : first + step], device=self.device).view(-1, 1, 1, 1)
-            draw = partial(self._draw, pair, events, maps.rows(1 + first, 1 + first + len(time)), time, span is not None)
-            yield tiled(draw, height, width, self.budget.tile)
+            draw = partial(
+                self._draw, pair, events, maps.rows(1 + first, 1 + first + len(time)), time, span is not None
+            )
+            yield tiled(draw, coverage.shape, self.budget.tile)
 
-    def _draw(self, pair: Pair, events: EventPair, maps: EventMaps, time: Tensor, has_events: bool, window: Window) -> Tensor:
+    def _draw(
+        self, pair: Pair, events: EventPair, maps: EventMaps, time: Tensor, has_events: bool, window: Window
+    ) -> Tensor:
         with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
             return self.network(pair, time, events.at(maps, lateness(time), window), window, has_events).image

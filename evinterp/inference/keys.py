@@ -68,7 +68,11 @@ def without_repeats(images: Iterable[np.ndarray], dropped: list[int]) -> Iterato
     held: list[tuple[int, np.ndarray]] = []
     previous, motion = None, 0.0
     for index, image in enumerate(images):
-        small = cv2.resize(image, None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA) if min(image.shape[:2]) >= 8 else image
+        small = (
+            cv2.resize(image, None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA)
+            if min(image.shape[:2]) >= 8
+            else image
+        )
         small = small.astype(np.float32) * (255 / np.iinfo(image.dtype).max)
         change = np.inf if previous is None else float(np.abs(small - previous).max())
         if change < min(4, motion / 10) and len(held) < LONGEST_REPEAT:

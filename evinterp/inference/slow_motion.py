@@ -1,6 +1,6 @@
 """Slow motion from a whole recording, one pair of frames at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, repeat
@@ -50,12 +50,13 @@ class SlowMotion:
         self._find_cuts = find_cuts and not self.events
 
     def frames(self, positions: Iterable[float], extrapolate: bool = False) -> Iterator[np.ndarray]:
-        images = self.recording.frames.read(0, len(self.recording.frames))
-        numbered = enumerate(images) if self.events else without_repeats(images, self.tally.repeats)
         queue, before = Positions(positions), None
-        with closing(prefetch(linked_keys(numbered, self.renderer.device, self._find_cuts), 1)) as keys:
+        with closing(self._keys()) as keys:
             start = next(keys)
+            yield from self._lead_in(start, queue.before(0))
             for end in keys:
+                if start.forward is None:
+                    self.tally.cuts.append(end.index)
                 yield from self._stretch(start, end, queue.before(end.index))
                 before, start = start, end
         rest = queue.before(np.inf)
@@ -63,9 +64,15 @@ class SlowMotion:
         yield from repeat(start.array, len(rest) - len(beyond))
         yield from self._continuation(before, start, beyond)
 
+    def _keys(self) -> Generator[Key, None, None]:
+        images = self.recording.frames.read(0, len(self.recording.frames))
+        numbered = enumerate(images) if self.events else without_repeats(images, self.tally.repeats)
+        return prefetch(linked_keys(numbered, self.renderer.device, self._find_cuts), 1)
+
+    def _lead_in(self, first: Key, positions: list[float]) -> Iterator[np.ndarray]:
+        return repeat(first.array, len(positions))
+
     def _stretch(self, start: Key, end: Key, positions: list[float]) -> Iterator[np.ndarray]:
-        if start.forward is None:
-            self.tally.cuts.append(end.index)
         new = [] if start.forward is None else [position for position in positions if position > start.index]
         yield from repeat(start.array, len(positions) - len(new))
         if new:
@@ -79,10 +86,14 @@ class SlowMotion:
         image, drawn = last.array, 0
         if before is not None and before.forward is not None:
             span = self._span(before, last)
-            times = [time for position in positions if (time := self._time(before, last, position)) <= FURTHEST_EXTRAPOLATION]
+            times = [
+                time for position in positions if (time := self._time(before, last, position)) <= FURTHEST_EXTRAPOLATION
+            ]
             if span:
                 period = span.end_us - span.start_us
-                times = [time for time in times if span.events.stream.covers(span.end_us, span.start_us + time * period)]
+                times = [
+                    time for time in times if span.events.stream.covers(span.end_us, span.start_us + time * period)
+                ]
             for image in self._draw(before, last, times, span):
                 drawn += 1
                 yield image
@@ -94,7 +105,9 @@ class SlowMotion:
 
     def _span(self, start: Key, end: Key) -> Span | None:
         start_us, end_us = self.recording.frames.times_us[[start.index, end.index]].tolist()
-        return Span(self.events, start_us, end_us) if self.events and self.events.stream.covers(start_us, end_us) else None
+        return (
+            Span(self.events, start_us, end_us) if self.events and self.events.stream.covers(start_us, end_us) else None
+        )
 
     def _draw(self, start: Key, end: Key, times: list[float], span: Span | None) -> Iterator[np.ndarray]:
         assert start.forward is not None and end.backward is not None

@@ -31,7 +31,9 @@ class Budget:
 
     def halved(self) -> "Budget":
         if self.tile <= _SMALLEST_TILE:
-            raise EvinterpError("the GPU has too little free memory for frames of this size; free some, or pass --device cpu")
+            raise EvinterpError(
+                "the GPU has too little free memory for frames of this size; free some, or pass --device cpu"
+            )
         return replace(self, tile=self.tile // 2, batch=self.batch // 2, maps=self.maps // 2)
 
 
@@ -43,8 +45,9 @@ def _spans(extent: int, parts: int) -> Iterator[tuple[int, int, int, int]]:
         yield start, end, max(start - _OVERLAP, 0), min(end + _OVERLAP, extent)
 
 
-def tiled(draw: Callable[[Window], Tensor], height: int, width: int, most_pixels: int) -> Tensor:
+def tiled(draw: Callable[[Window], Tensor], size: torch.Size, most_pixels: int) -> Tensor:
     """The whole of what `draw` gives for any window."""
+    height, width = size[-2:]
     if height * width <= most_pixels:
         return draw(Window(0, 0, height, width))
     side = math.sqrt(most_pixels)
@@ -53,6 +56,8 @@ def tiled(draw: Callable[[Window], Tensor], height: int, width: int, most_pixels
         (top, bottom, first_row, last_row), (left, right, first_column, last_column) = rows, columns
         tile = draw(Window(first_row, first_column, last_row - first_row, last_column - first_column))
         whole = tile.new_empty(*tile.shape[:-2], height, width) if whole is None else whole
-        whole[..., top:bottom, left:right] = tile[..., top - first_row : bottom - first_row, left - first_column : right - first_column]
+        whole[..., top:bottom, left:right] = tile[
+            ..., top - first_row : bottom - first_row, left - first_column : right - first_column
+        ]
     assert whole is not None
     return whole

@@ -35,6 +35,10 @@ class EventMaps(NamedTuple):
     def blank(cls, zeros: Tensor) -> "EventMaps":
         return cls(*[zeros] * len(cls._fields))
 
+    def totals(self) -> tuple[Tensor, Tensor]:
+        """Signed and unsigned counts. `level` is a guess, so it counts for less than an event does."""
+        return (self.positive - self.negative).add_(self.level, alpha=0.75), self.positive + self.negative
+
     def rows(self, start: int, stop: int | None) -> "EventMaps":
         return EventMaps(*(plane[start:stop] for plane in self))
 

@@ -90,7 +90,9 @@ def sample(image: Tensor, positions: Tensor, outside: str = "border", mode: str 
     """Reads `image` at pixel positions [batch, 2, height, width]."""
     scale, shift = _grid_scale(*image.shape[-2:], image.device)
     grid = (positions * scale).add_(shift)
-    return F.grid_sample(image.expand(len(grid), -1, -1, -1), grid.permute(0, 2, 3, 1), mode, outside, align_corners=False)
+    return F.grid_sample(
+        image.expand(len(grid), -1, -1, -1), grid.permute(0, 2, 3, 1), mode, outside, align_corners=False
+    )
 
 
 def targets(flow: Tensor, origin: tuple[int, int] = (0, 0)) -> Tensor:

@@ -121,7 +121,9 @@ class PathChooser(nn.Module):
     @staticmethod
     def _costs(moment: Moment, velocity: Tensor) -> Tensor:
         flows = moment.apart(velocity)
-        first, second = (moment.pair.look(side, flow, moment.window, 4)[0] for side, flow in enumerate(flows.split(2, 1)))
+        first, second = (
+            moment.pair.look(side, flow, moment.window, 4)[0] for side, flow in enumerate(flows.split(2, 1))
+        )
         unexplained = torch.minimum(moment.surprise(first, 4).abs(), moment.surprise(second, 4).abs())
         return torch.cat([(first - second).abs(), unexplained], 1)
 
@@ -256,7 +258,8 @@ class Synthesis(nn.Module):
         visibility = enlarge((odds + 2 * visibility).sigmoid(), 2)
         colour = torch.lerp(first, second, visibility)
         if colour.shape[1] > 1:  # where the flow is wrong, the unwarped frames give the likelier hue
-            still = torch.lerp(*(window.crop(key.image) for key in moment.pair.keys), evidence.share)
+            start, end = (window.crop(key.image) for key in moment.pair.keys)
+            still = torch.lerp(start, end, evidence.share)
             colour = torch.lerp(colour, still, enlarge((2 * stillness - 3).sigmoid(), 2))
         warped = torch.addcmul(first_luma, disagreement, visibility)
         surprise = (evidence.estimate - warped) * evidence.coverage
@@ -285,7 +288,9 @@ class Interpolator(nn.Module):
         self.refiner = Refiner(config)
         self.synthesis = Synthesis(config)
 
-    def forward(self, pair: Pair, time: Tensor, evidence: Evidence, window: Window, has_events: bool = True) -> Interpolation:
+    def forward(
+        self, pair: Pair, time: Tensor, evidence: Evidence, window: Window, has_events: bool = True
+    ) -> Interpolation:
         """The frame at `time` ([batch, 1, 1, 1]; the inputs are at 0 and 1) within `window`.
 
         `has_events=False` promises that the coverage is zero, and skips what then has no effect.

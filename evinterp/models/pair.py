@@ -112,7 +112,7 @@ class EventPair:
         response: Response | None = None,
     ) -> None:
         self.maps, self.coverage = maps, coverage
-        (start, start_count), (end, end_count) = (_totals(each) for each in maps)
+        (start, start_count), (end, end_count) = (each.totals() for each in maps)
         signed, count = end - start, end_count - start_count
         self.response = response or fit_response(*lumas, signed, count, coverage)
         # The log luma at which each frame would put the events' origin; they agree for a perfect sensor.
@@ -130,7 +130,7 @@ class EventPair:
             return window.crop(image) if window else image
 
         maps, coverage = EventMaps(*map(crop, maps)), crop(self.coverage)
-        change = self.response.change(*_totals(maps))
+        change = self.response.change(*maps.totals())
         first, second = (self.response.luma(crop(origin) + change) for origin in self.origins)
         differences = [maps[polarity] - crop(key[polarity]) for key in self.maps for polarity in (0, 1)]
         counts = torch.cat(differences, 1).abs_().mul_(self.response.threshold)
@@ -139,11 +139,6 @@ class EventPair:
         estimate = torch.lerp(first, second, share)
         timing = torch.cat([maps.latest, maps.coming], 1)
         return Evidence(coverage, self.response, estimate, counts, timing, share, crop(self.misfit))
-
-
-def _totals(maps: EventMaps) -> tuple[Tensor, Tensor]:
-    # `level` is a guess, and counts for less than an event does.
-    return (maps.positive - maps.negative).add_(maps.level, alpha=0.75), maps.positive + maps.negative
 
 
 def lateness(time: Tensor) -> Tensor:

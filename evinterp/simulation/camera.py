@@ -15,16 +15,13 @@ from evinterp.simulation.dice import Dice
 @dataclass(frozen=True)
 class Camera:
     gamma: float  # light adds up as value ** gamma; 1 is how benchmarks average frames
-    highlights: float  # how much brighter than white the clipped parts really were
     noise: float
     quantiser: float  # the step of block-transform compression; 0 for none
 
     @classmethod
     def draw(cls, dice: Dice) -> "Camera":
-        linear = dice.chance(0.6)
         return cls(
-            gamma=dice.uniform(1.8, 2.4) if linear else 1.0,
-            highlights=dice.uniform(0, 1.5) * (linear and dice.chance(0.3)),
+            gamma=dice.uniform(1.8, 2.4) if dice.chance(0.6) else 1.0,
             noise=dice.log_uniform(0.002, 0.02) * dice.chance(0.65),
             quantiser=dice.log_uniform(0.01, 0.06) * dice.chance(0.4),
         )
@@ -32,10 +29,8 @@ class Camera:
     def expose(self, instants: Tensor) -> Tensor:
         """The frame [..., 3, h, w] that gathers the light of `instants` [..., time, 3, h, w]."""
         if self.gamma == 1:
-            return instants.mean(-4)
+            return instants.clamp(max=1).mean(-4)
         light = instants.clamp(min=1e-4).log().mul_(self.gamma).exp_()
-        if self.highlights:
-            light = light + (instants - 0.95).clamp(min=0) * (20 * self.highlights)
         return light.mean(-4).pow(1 / self.gamma).clamp(max=1)
 
     def develop(self, dice: Dice, frames: Tensor) -> Tensor:

@@ -44,13 +44,24 @@ class Motion:
         turning = dice.log_uniform(0.02, 0.6) * min(1, 25 / (speed + 1e-3))
         rigid = [(x, y), (-y, x), (y / 2, x / 2), (x * x / 3, x * y / 3), (x * y / 3, y * y / 3)]
         # Depth makes a shift larger in some parts than in others.
-        depth = 1 + dice.field(1, cells, dice.randint(2, 4))[0, 0] * dice.log_uniform(0.01, 0.15) * min(1, 20 / (speed + 1e-3))
+        depth = 1 + dice.field(1, cells, dice.randint(2, 4))[0, 0] * dice.log_uniform(0.01, 0.15) * min(
+            1, 20 / (speed + 1e-3)
+        )
         shifts = torch.stack([torch.stack([depth, zero]), torch.stack([zero, depth * dice.uniform(0.4, 1) * one])])
         bumps = dice.randint(3, 7)
         bends = dice.field(4, cells, bumps).view(2, 2, cells, cells) * min(elasticity, 25 / bumps / (speed + 1e-3))
         self._fields = speed * torch.cat([shifts, turning * torch.stack([torch.stack(f) for f in rigid]), bends])
         self._paths = Paths(dice, len(self._fields))
+        # Leaves, water and a video's own artefacts tremble by a fraction of a pixel, too fast to track.
+        flutter = dice.log_uniform(0.05, 0.5) * dice.chance(0.3)
+        self._flutter = dice.normals(6, 2, cells, cells) * (flutter / 2) if flutter else None
+        self._flutter_rate, self._flutter_phase = dice.uniforms(6) * 20, dice.uniforms(6) * 2 * math.pi
 
     def at(self, times: Tensor) -> Tensor:
         """How far each point must look to find its texture, [time, 2, size / 4, size / 4]."""
-        return torch.tensordot(self._paths.at(times), self._fields, 1)
+        shift = torch.tensordot(self._paths.at(times), self._fields, 1)
+        if self._flutter is not None:
+            shift += torch.tensordot(
+                (times[:, None] * self._flutter_rate + self._flutter_phase).sin(), self._flutter, 1
+            )
+        return shift

@@ -27,7 +27,9 @@ def observe(dice: Dice, frames: Tensor, times: list[float]) -> tuple[EventBlock,
     return (_block_part(dice, events, view) if dice.chance(0.12) else events), view
 
 
-def _second_camera(dice: Dice, settings: SensorSettings, lumas: Tensor, times: list[float]) -> tuple[EventBlock, SensorView]:
+def _second_camera(
+    dice: Dice, settings: SensorSettings, lumas: Tensor, times: list[float]
+) -> tuple[EventBlock, SensorView]:
     size = lumas.shape[-1]
     density = dice.log_uniform(0.55, 1.4) if dice.chance(0.85) else dice.log_uniform(0.25, 0.55)
     side, angle = round(size * density * 1.04), dice.gauss(0, 0.03)
@@ -35,7 +37,9 @@ def _second_camera(dice: Dice, settings: SensorSettings, lumas: Tensor, times: l
     to_sensor = torch.tensor([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
     to_sensor[:2, 2] = (side - 1) / 2 - to_sensor[:2, :2].sum(1) * (size - 1) / 2
     back = to_sensor.inverse().to(dice.device)
-    believed = torch.einsum("ij,bjhw->bihw", back[:2, :2], pixel_grid(side, side, dice.device)) + back[:2, 2, None, None]
+    believed = (
+        torch.einsum("ij,bjhw->bihw", back[:2, :2], pixel_grid(side, side, dice.device)) + back[:2, 2, None, None]
+    )
     parallax = dice.log_uniform(1, 8) if dice.chance(0.12) else dice.log_uniform(0.03, 0.8)
     image = lumas[None]
     for _ in range(int(dice.random() * 1.5 + 0.3 / density**2)):
@@ -58,6 +62,8 @@ def _block_part(dice: Dice, events: EventBlock, view: SensorView) -> EventBlock:
         return (x - width / 2) * math.cos(angle) + (y - height / 2) * math.sin(angle) < reach
 
     if dice.chance(0.7):
-        view.coverage = view.coverage * view.to_frames(kept(*pixel_grid(height, width, dice.device).split(1, 1)).float())
+        view.coverage = view.coverage * view.to_frames(
+            kept(*pixel_grid(height, width, dice.device).split(1, 1)).float()
+        )
     keep = kept(events.x / view.cell, events.y / view.cell)
     return EventBlock(*(column[keep] for column in events))

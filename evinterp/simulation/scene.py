@@ -15,7 +15,7 @@ from evinterp.simulation.motion import FIELD_SCALE, Motion, Paths
 
 class Scene(Protocol):
     def render(self, times: Tensor, margin: int = 0) -> Tensor:
-        """RGB frames [time, 3, h, w] in [0, 1], less `margin` pixels on each side."""
+        """RGB frames [time, 3, h, w] less `margin` pixels a side. 1 is white; highlights exceed it."""
 
     def flow(self, start: float, ends: Tensor) -> Tensor | None:
         """Quarter-size flows [end, 2, h, w] from one time to others, if they are known."""
@@ -38,23 +38,31 @@ def _texture(dice: Dice, photos: Sequence[Tensor], size: int) -> Tensor:
     elif dice.chance(0.4):  # makes up for the softening of bilinear sampling
         image = torch.lerp(smooth(image), image, 1.7)
     image = torch.lerp(luma(image), image, dice.uniform(0.3, 1.1)) * dice.uniform(0.6, 1.3)
-    return image.clamp(0, 1).contiguous()
+    if dice.chance(0.2):  # highlights that a camera clips and an event sensor still sees
+        image = image + (image - 0.7).clamp(min=0) * dice.uniform(0, 3)
+    return image.clamp(min=0).contiguous()
 
 
 def _shape(dice: Dice, size: int) -> Tensor:
     """An opacity mask: blobs, a straight-edged solid, thin strands or spray."""
     kind = dice.random()
-    outline = dice.field(1, size, dice.randint(3, 7)) + dice.field(1, size, dice.randint(10, 30)) * dice.uniform(0, 0.25)
+    outline = dice.field(1, size, dice.randint(3, 7)) + dice.field(1, size, dice.randint(10, 30)) * dice.uniform(
+        0, 0.25
+    )
     if kind < 0.45:
         mask = (outline - dice.uniform(0.2, 0.9)) * 25
     elif kind < 0.7:
         centre = size * (0.3 + 0.4 * dice.uniforms(1, 2, 1, 1))
-        sides = torch.einsum("kc,bchw->bkhw", F.normalize(dice.normals(5, 2)), pixel_grid(size, size, dice.device) - centre)
+        sides = torch.einsum(
+            "kc,bchw->bkhw", F.normalize(dice.normals(5, 2)), pixel_grid(size, size, dice.device) - centre
+        )
         mask = (size * (0.02 + 0.2 * dice.uniforms(1, 5, 1, 1)) - sides).amin(1, keepdim=True)
     elif kind < 0.82:
         mask = (dice.log_uniform(0.03, 0.2) - outline.abs()) * 25
     else:
-        mask = (dice.field(1, size, dice.randint(size // 12, size // 3)) + outline.clamp(max=0.7) - dice.uniform(1, 1.8)) * 3
+        mask = (
+            dice.field(1, size, dice.randint(size // 12, size // 3)) + outline.clamp(max=0.7) - dice.uniform(1, 1.8)
+        ) * 3
     mask = (mask + 0.5).clamp(0, 1)
     return smooth(smooth(mask)) if dice.chance(0.3) else mask
 
@@ -93,20 +101,22 @@ class _Layer:
 class LayeredScene:
     """A backdrop and up to three cut-outs, each with its own motion, under a moving camera."""
 
-    def __init__(self, dice: Dice, photos: Sequence[Tensor], size: int, top_speed: float = 56) -> None:
-        camera_speed = 0 if dice.chance(0.2) else dice.log_uniform(top_speed / 35, top_speed * 0.65)
+    def __init__(self, dice: Dice, photos: Sequence[Tensor], size: int, speeds: tuple[float, float]) -> None:
+        """`speeds` is the range that things move in, in pixels a period."""
+        camera_speed = 0 if dice.chance(0.17) else dice.log_uniform(speeds[0], speeds[1] * 0.65)
         camera = Motion(dice, size, camera_speed, dice.log_uniform(0.003, 0.08))
         self.layers = [_Layer(dice, _texture(dice, photos, size + 64), size, [camera], may_fade=False)]
-        for _ in range(dice.choice([0, 1, 1, 1, 2, 2, 3]) or int(camera_speed == 0)):
+        for _ in range(dice.choice([0, 0, 1, 1, 1, 2, 2, 3]) or int(camera_speed == 0)):
             colour = _texture(dice, photos, size)
             if dice.chance(0.2):
-                colour = torch.lerp(colour, dice.uniforms(1, 1, 1, 1) * (0.7 + 0.3 * dice.uniforms(1, 3, 1, 1)), 0.8)
+                colour = torch.lerp(colour, dice.uniform(0, 1.5) * (0.7 + 0.3 * dice.uniforms(1, 3, 1, 1)), 0.8)
             opacity = _shape(dice, size) * (dice.uniform(0.4, 1) if dice.chance(0.15) else 1)
-            own = Motion(dice, size, dice.log_uniform(top_speed / 40, top_speed), dice.log_uniform(0.02, 0.6))
+            own = Motion(dice, size, dice.log_uniform(1.4, speeds[1] * 0.8), dice.log_uniform(0.02, 0.6))
             self.layers.append(_Layer(dice, torch.cat([colour, opacity], 1), size, [camera, own], may_fade=True))
         strength = dice.log_uniform(0.01, 0.15) if dice.chance(0.3) else 0
         self._light = strength * (1 + dice.field(1, size, dice.randint(2, 12)) * dice.random())
         self._light_path = Paths(dice, 1) if strength else None
+        self._sharpening = dice.uniform(0.3, 1.5) * dice.chance(0.35)
 
     def render(self, times: Tensor, margin: int = 0) -> Tensor:
         image = self.layers[0].render(times, margin)
@@ -114,8 +124,10 @@ class LayeredScene:
             drawn = layer.render(times, margin)
             image.lerp_(drawn[:, :3], drawn[:, 3:])
         if self._light_path:
-            image.mul_(1 + _trim(self._light, margin) * self._light_path.at(times)[..., None, None]).clamp_(0, 1)
-        return image
+            image.mul_(1 + _trim(self._light, margin) * self._light_path.at(times)[..., None, None])
+        if self._sharpening:  # as most cameras do; it also leaves detail that no warp reproduces exactly
+            image = torch.lerp(smooth(image), image, 1 + self._sharpening)
+        return image.clamp_(min=0)
 
     def flow(self, start: float, ends: Tensor) -> Tensor:
         time = ends.new_full((1,), start)

@@ -8,7 +8,7 @@ import pickle
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,11 +19,14 @@ from torch import Tensor, distributed, nn
 
 from evinterp.checkpoints import save_weights
 from evinterp.errors import EvinterpError
-from evinterp.files import staged
+from evinterp.files import check_output, staged
+from evinterp.simulation.dice import Dice
+from evinterp.timeline import parse_number
 from evinterp.training.optimizer import Optimizer
 
 MOST_FAILURES_IN_A_ROW = 50
 SAVE_INTERVAL_S = 30
+USUAL_MINUTES = 10
 
 Scores = dict[str, float]
 
@@ -44,6 +47,13 @@ class Plan:
     minutes: float | None = None
     steps: int | None = None
     validations: int = 10
+
+    @classmethod
+    def checked(cls, rate: float, minutes: float | None, steps: int | None) -> "Plan":
+        for option, value, low, high in ("--minutes", minutes, 0.001, 1e6), ("--steps", steps, 1, 1e9):
+            if value is not None:
+                parse_number(option, value, low, high)
+        return cls(rate, USUAL_MINUTES if minutes is None and steps is None else minutes, steps)
 
 
 @dataclass
@@ -81,6 +91,11 @@ def rank() -> int:
     return int(os.environ.get("RANK", 0))
 
 
+def check_run_outputs(output: Path, inputs: Iterable[Path], overwrite: bool, resume: bool, *others: Path) -> None:
+    for path in (output, state_path(output), log_path(output), *others):
+        check_output(path, inputs, overwrite or resume or rank() > 0)
+
+
 class _Objective(nn.Module):
     """DistributedDataParallel needs one forward call a step, however often the network runs in it."""
 
@@ -95,7 +110,9 @@ class _Objective(nn.Module):
 class Trainer:
     """Keeps the best averaged weights in `output`, beginning with those it was given."""
 
-    def __init__(self, name: str, network: nn.Module, output: Path, history: list[dict[str, Any]], resume: bool) -> None:
+    def __init__(
+        self, name: str, network: nn.Module, output: Path, history: list[dict[str, Any]], resume: bool
+    ) -> None:
         self.name, self.network, self.output, self.history = name, network, output, history
         self.device = next(network.parameters()).device
         self.average, self.best = copy.deepcopy(network).eval(), copy.deepcopy(network).eval()
@@ -103,8 +120,11 @@ class Trainer:
         self.standing = Standing()
         if resume:
             self._restore()
-        elif rank() == 0:
-            log_path(output).unlink(missing_ok=True)
+
+    def dice(self, seed: int) -> Dice:
+        """Different for each process, and for a run that goes on, which must not meet the same batches again."""
+        taken = self.standing.step + sum(run["steps"] for run in self.history)
+        return Dice(hash((seed, rank(), taken)) % 2**31, self.device)
 
     def run(self, task: Task, plan: Plan, progress: Callable[[float, Standing], None] | None = None) -> Standing:
         standing = self.standing
@@ -120,7 +140,9 @@ class Trainer:
                 loss = self._step(objective, plan.rate * _schedule(standing.step, share))
                 failures = 0 if math.isfinite(loss) else failures + 1
                 if failures >= MOST_FAILURES_IN_A_ROW:
-                    raise EvinterpError(f"{self.output}: the loss is no longer finite; the best weights so far are kept")
+                    raise EvinterpError(
+                        f"{self.output}: the loss is no longer finite; the best weights so far are kept"
+                    )
                 losses += [] if failures else [loss]
                 standing.step, standing.skipped = standing.step + 1, standing.skipped + bool(failures)
                 standing.seconds, stop = self._agree(time.monotonic() - started, interrupt.is_set())
@@ -174,7 +196,7 @@ class Trainer:
             run = {"steps": standing.step, "minutes": round(standing.seconds / 60, 2), "device": self.device.type}
             save_weights(self.output, self.name, self.best, [*self.history, run | {"psnr": standing.best}])
             entry = run | {"loss": None if math.isnan(loss) else loss, "skipped": standing.skipped, "psnr": scores}
-            with log_path(self.output).open("a") as log:
+            with log_path(self.output).open("a" if standing.step else "w") as log:
                 log.write(json.dumps(entry) + "\n")
 
     def _parts(self) -> dict[str, Any]:

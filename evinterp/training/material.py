@@ -23,10 +23,10 @@ class Material:
     photos: list[Tensor]
     clips: list[Tensor]
 
-    def scene(self, dice: Dice, size: int, footage_share: float, top_speed: float = 56) -> Scene:
+    def scene(self, dice: Dice, size: int, footage_share: float, speeds: tuple[float, float]) -> Scene:
         if self.clips and dice.chance(footage_share):
             return FootageScene(dice, dice.choice(self.clips), size, FOOTAGE_STEPS)
-        return LayeredScene(dice, self.photos, size, top_speed)
+        return LayeredScene(dice, self.photos, size, speeds)
 
     def split(self) -> tuple["Material", "Material"]:
         """The part to train on and the part to validate on."""

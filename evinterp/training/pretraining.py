@@ -1,7 +1,9 @@
 """Training from generated scenes: the recipe behind the shipped weights."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -9,49 +11,47 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from evinterp.checkpoints import find_weights, load_network, new_network, read_header
+from evinterp.checkpoints import check_network_name, find_weights, load_network, new_network, read_header
 from evinterp.devices import pick_device
 from evinterp.errors import EvinterpError
-from evinterp.files import check_output
 from evinterp.simulation.dice import Dice
-from evinterp.training import slowmo_scenes
-from evinterp.training.loop import Plan, Scores, Standing, Trainer, rank
+from evinterp.training import deblur_scenes, slowmo_scenes
+from evinterp.training.loop import Plan, Scores, Standing, Trainer, check_run_outputs
 from evinterp.training.material import Material, load_material
+from evinterp.training.pool import Pool
 
-RECIPES: dict[str, ModuleType] = {"slowmo": slowmo_scenes}
+RECIPES: dict[str, ModuleType] = {"slowmo": slowmo_scenes, "deblur": deblur_scenes}
 VALIDATION_SEED = 2**31
 VALIDATION_SIZE = 128
 POOL_PIXELS = 300 * 128**2
-CPU = torch.device("cpu")
 
 
 class SimulatedTask:
     """Draws batches from a pool of recent scenes, each of which serves about `reuse` times."""
 
     def __init__(self, name: str, material: Material, dice: Dice, size: int, batch: int, reuse: float) -> None:
-        self.recipe, self.material, self.dice = RECIPES[name], material, dice
-        self.size, self.batch, self.reuse = size, batch, reuse
-        self._pool: list[list[Any]] = []
-        self._owed = 2.0 * batch
+        self.recipe, self.dice = RECIPES[name], dice
+        self.batch = batch
+        self._pool = Pool(
+            partial(self.recipe.make_examples, dice, material, size),
+            dice,
+            reuse,
+            max(4 * batch, POOL_PIXELS // size**2),
+        )
+        self._held_out: list[Any] = []
 
     def loss(self, network: Any) -> Tensor:
-        self._owed += self.batch / self.reuse
-        with torch.autocast(self.dice.device.type, enabled=False):
-            while self._owed >= 1:
-                self._pool.append(self.recipe.make_examples(self.dice, self.material, self.size))
-                self._owed -= 1
-        del self._pool[: -max(4 * self.batch, POOL_PIXELS // self.size**2)]
-        examples = [self.dice.choice(scene) for scene in self.dice.sample(self._pool, self.batch)]
+        examples = self._pool.draw(self.batch)
         return self.recipe.supervised_loss(network, self.recipe.make_batch(self.dice, examples))
 
-
-class Pretraining(SimulatedTask):
-    def hold_out(self, material: Material, scenes: int) -> None:
+    def hold_out(self, material: Material, scenes: int, size: int) -> None:
         dice = Dice(VALIDATION_SEED, self.dice.device)
-        self._held_out = [dice.choice(self.recipe.make_examples(dice, material, VALIDATION_SIZE)) for _ in range(scenes)]
+        self._held_out = [
+            dice.choice(self.recipe.make_examples(dice, material, min(size, VALIDATION_SIZE))) for _ in range(scenes)
+        ]
 
     def validate(self, network: Any) -> Scores:
-        found = defaultdict(list)
+        found = defaultdict[str, list[float]](list)
         for first in range(0, len(self._held_out), 8):
             for name, values in self.recipe.score(network, self._held_out[first : first + 8]).items():
                 found[name] += values.tolist()
@@ -59,38 +59,58 @@ class Pretraining(SimulatedTask):
 
 
 def pretrain(
-    name: str,
     photos: Path,
-    footage: Path | None,
-    output: Path,
-    plan: Plan,
+    footage: Path | None = None,
+    output: Path | None = None,
     *,
-    start: list[Path] | None = None,
+    model: str = "slowmo",
+    minutes: float | None = None,
+    steps: int | None = None,
+    scratch: bool = False,
+    sizes: str | None = None,
+    rate: float = 0.005,
     size: int = 128,
     batch: int = 6,
     reuse: float = 10,
     validation_scenes: int = 128,
     seed: int = 0,
-    device: str = "auto",
     resume: bool = False,
     overwrite: bool = False,
+    weights: Sequence[Path] = (),
+    device: str = "auto",
     progress: Callable[[float, Standing], None] | None = None,
-) -> Standing:
-    """Trains a network from nothing or, if `start` is a list, from its weights or the shipped ones."""
-    if size % 16 or not 64 <= size <= 1024:
-        raise EvinterpError(f"--size {size}: use a multiple of 16 from 64 to 1024")
-    check_output(output, start or [], overwrite or resume or rank() > 0)
-    where = pick_device(device)
+) -> tuple[Path, Standing]:
+    """Trains a network further or, with `scratch`, from nothing."""
+    check_network_name(model)
+    if size % 32 or not 64 <= size <= 1024:
+        raise EvinterpError(f"--size {size}: use a multiple of 32 from 64 to 1024")
+    if (sizes and not scratch) or (weights and scratch):
+        raise EvinterpError("--sizes needs --scratch, and --weights excludes it; pass one or the other")
+    plan, output, where = (
+        Plan.checked(rate, minutes, steps),
+        output or Path(f"{model}-pretrained.safetensors"),
+        pick_device(device),
+    )
+    check_run_outputs(output, weights, overwrite, resume)
     torch.manual_seed(seed)
-    if start is None:
-        network, history = new_network(name).to(where, memory_format=torch.channels_last), []
+    if scratch:
+        network, history = _sized_network(model, sizes).to(where, memory_format=torch.channels_last), []
     else:
-        path = find_weights(name, start)
+        path = find_weights(model, weights)
         network, history = load_network(path, where), read_header(path)["history"]
+    trainer = Trainer(model, network, output, history, resume)
     training, held_out = load_material(photos, footage).split()
-    trainer = Trainer(name, network, output, history, resume)
-    # Steps already taken enter the seed, so that a run that goes on does not meet the same scenes again.
-    taken = trainer.standing.step + sum(run["steps"] for run in history)
-    task = Pretraining(name, training, Dice(hash((seed, rank(), taken)) % VALIDATION_SEED, where), size, batch, reuse)
-    task.hold_out(held_out, validation_scenes)
-    return trainer.run(task, plan, progress)
+    task = SimulatedTask(model, training, trainer.dice(seed), size, batch, reuse)
+    task.hold_out(held_out, validation_scenes, size)
+    return output, trainer.run(task, plan, progress)
+
+
+def _sized_network(model: str, sizes: str | None) -> Any:
+    try:
+        config = (
+            {key.strip(): int(value) for key, value in (each.split("=") for each in sizes.split(","))} if sizes else {}
+        )
+        return new_network(model, **config)
+    except (ValueError, TypeError) as error:
+        known = ",".join(f"{key}={value}" for key, value in asdict(new_network(model).config).items())
+        raise EvinterpError(f"--sizes {sizes}: not understood; the usual sizes are {known}") from error

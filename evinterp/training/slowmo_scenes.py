@@ -11,6 +11,7 @@ from evinterp.models.imaging import luma
 from evinterp.models.interpolator import Interpolation, Interpolator
 from evinterp.models.matching import FLOW_SCALE, dense_flow
 from evinterp.models.pair import EventPair, KeyFrame, Pair, Window, lateness
+from evinterp.models.response import Response
 from evinterp.simulation.camera import Camera
 from evinterp.simulation.dice import Dice
 from evinterp.simulation.rig import observe
@@ -37,7 +38,7 @@ class Example(NamedTuple):
 
 def make_examples(dice: Dice, material: Material, size: int) -> list[Example]:
     """Several targets from one scene, whose drawing costs more than a training step on one of them."""
-    scene = material.scene(dice, size + 2 * MARGIN, footage_share=0.22)
+    scene = material.scene(dice, size + 2 * MARGIN, footage_share=0.22, speeds=(2, 56))
     steps = FOOTAGE_STEPS if isinstance(scene, FootageScene) else dice.choice([8, 12, 16])
     first, last = dice.choice([(0, steps // 2), (steps // 2, steps)]) if dice.chance(0.1) else (0, steps)
     span, reach = last - first, round(CONTEXT * steps)
@@ -57,11 +58,15 @@ def make_examples(dice: Dice, material: Material, size: int) -> list[Example]:
     keys = _key_frames(dice, scene, camera, key_times, shutter)
     examples = []
     for tick, row in zip(chosen, rows[2:], strict=True):
-        truth = camera.expose(frames[tick + reach - 1 : tick + reach + 2]) if shutter else frames[tick + reach].clone()
+        truth = (
+            camera.expose(frames[tick + reach - 1 : tick + reach + 2]) if shutter else frames[tick + reach].clamp(max=1)
+        )
         flows = scene.flow(tick / steps, key_times[1:3])
         known = truth.new_tensor(flows is not None)
         inner = Window(MARGIN, MARGIN, size, size)
-        flows = truth.new_zeros(4, size // 4, size // 4) if flows is None else inner.crop(flows, FLOW_SCALE).flatten(0, 1)
+        flows = (
+            truth.new_zeros(4, size // 4, size // 4) if flows is None else inner.crop(flows, FLOW_SCALE).flatten(0, 1)
+        )
         time = truth.new_full((1, 1, 1), times[tick + reach])
         examples.append(Example(*keys, (rows[0], rows[1], row), view.coverage[0], time, truth, flows, known))
     return examples
@@ -71,7 +76,7 @@ def _key_frames(dice: Dice, scene: Scene, camera: Camera, times: Tensor, shutter
     frames = scene.render(times)
     if shutter:
         frames = camera.expose(torch.stack([scene.render(times - shutter), frames, scene.render(times + shutter)], 1))
-    before, start, end, after = (camera.develop(dice, frames) if dice.chance(0.7) else frames).split(1)
+    before, start, end, after = (camera.develop(dice, frames) if dice.chance(0.7) else frames.clamp(max=1)).split(1)
 
     def key(image: Tensor, other: Tensor, neighbour: Tensor) -> KeyFrame:
         inward, known = dense_flow(image, other)[0], dice.chance(0.75)
@@ -90,26 +95,29 @@ def without_events(example: Example) -> Example:
 def make_batch(dice: Dice, examples: list[Example]) -> Example:
     """Stacks examples; some lose their events, and some batches their colour or their margin."""
     batch = default_collate([without_events(each) if dice.chance(0.27) else each for each in examples])
-    keys = batch.start, batch.end
+    keys: tuple[KeyFrame, ...] = batch.start, batch.end
     if dice.chance(0.15):
         keys = tuple(key._replace(image=luma(key.image)) for key in keys)
         batch = batch._replace(truth=luma(batch.truth))
     if dice.chance(0.2):
-        inner = _window(batch)
-        keys = tuple(KeyFrame(inner.crop(k.image), inner.crop(k.inward, 4), inner.crop(k.outward, 4), k.has_neighbour) for k in keys)
+        inner = window_of(batch)
+        keys = tuple(
+            KeyFrame(inner.crop(k.image), inner.crop(k.inward, 4), inner.crop(k.outward, 4), k.has_neighbour)
+            for k in keys
+        )
     return batch._replace(start=keys[0], end=keys[1])
 
 
-def _window(batch: Example) -> Window:
+def window_of(batch: Example) -> Window:
     height, width = batch.coverage.shape[-2:]
     margin = (batch.start.image.shape[-1] - width) // 2
     return Window(margin, margin, height, width)
 
 
-def predict(network: Interpolator, batch: Example) -> Interpolation:
-    pair, window = Pair(batch.start, batch.end), _window(batch)
+def predict(network: Interpolator, batch: Example, response: Response | None = None) -> Interpolation:
+    pair, window = Pair(batch.start, batch.end), window_of(batch)
     lumas = window.crop(pair.lumas[0][1]), window.crop(pair.lumas[1][1])
-    evidence = EventPair(lumas, batch.maps[:2], batch.coverage).at(batch.maps[2], lateness(batch.time))
+    evidence = EventPair(lumas, batch.maps[:2], batch.coverage, response).at(batch.maps[2], lateness(batch.time))
     return network(pair, batch.time, evidence, window)
 
 

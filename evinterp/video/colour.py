@@ -7,7 +7,14 @@ from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoRef
 from evinterp.media import Look
 
 BT709, BT601 = 1, 6
-_MATRICES = {1: Colorspace.ITU709, 4: Colorspace.FCC, 5: Colorspace.ITU601, 6: Colorspace.ITU601, 7: Colorspace.SMPTE240M, 9: Colorspace.BT2020}
+_MATRICES = {
+    1: Colorspace.ITU709,
+    4: Colorspace.FCC,
+    5: Colorspace.ITU601,
+    6: Colorspace.ITU601,
+    7: Colorspace.SMPTE240M,
+    9: Colorspace.BT2020,
+}
 # FFmpeg's default rounding is a level too dark. These flags cure that, but corrupt packed 16-bit RGB.
 _ACCURATE = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
@@ -65,7 +72,9 @@ class Converter:
         grey = image.shape[2] == 1
         if grey and not is_grey(format):
             image, grey = image.repeat(3, 2), False
-        source = av.VideoFrame.from_ndarray(image[..., 0] if grey else image, _array_format(grey, image.dtype == np.uint16))
+        source = av.VideoFrame.from_ndarray(
+            image[..., 0] if grey else image, _array_format(grey, image.dtype == np.uint16)
+        )
         return self._reformatter.reformat(
             source,
             format=format.name,

@@ -36,13 +36,19 @@ def open_frames(path: Path) -> Frames:
 
 
 def _not_a_video(path: Path) -> EvinterpError:
-    return EvinterpError(f"{path}: not a readable video, or cut short; pass a complete video file or a folder of images")
+    return EvinterpError(
+        f"{path}: not a readable video, or cut short; pass a complete video file or a folder of images"
+    )
 
 
 class _Video:
     def __init__(self, path: Path, container: av.container.InputContainer) -> None:
         stream = container.streams.best("video")
-        if not isinstance(stream, av.VideoStream) or stream.codec_context is None or stream.codec_context.name in _TEXT_CODECS:
+        if (
+            not isinstance(stream, av.VideoStream)
+            or stream.codec_context is None
+            or stream.codec_context.name in _TEXT_CODECS
+        ):
             raise _not_a_video(path)
         check_size(path, (stream.height or 1, stream.width or 1))
         self.path, self.index = path, stream.index
@@ -64,10 +70,14 @@ class _Video:
             times = self.stamps * float(1e6 * (stream.time_base or 1))
         self.turns = round(first.rotation / 90) % 4
         aspect = Fraction(stream.sample_aspect_ratio or 1)
-        size, aspect = ((first.width, first.height), 1 / aspect) if self.turns % 2 else ((first.height, first.width), aspect)
+        size, aspect = (
+            ((first.width, first.height), 1 / aspect) if self.turns % 2 else ((first.height, first.width), aspect)
+        )
         look = Look(matrix_of(first), is_full_range(first), int(first.color_primaries), int(first.color_trc), aspect)
         sound = any(track.codec_context is not None for track in container.streams.audio)
-        self.frames = Frames(path, size, np.rint(times).astype(np.int64), self.read, rate=rate, look=look, has_sound=sound)
+        self.frames = Frames(
+            path, size, np.rint(times).astype(np.int64), self.read, rate=rate, look=look, has_sound=sound
+        )
 
     def read(self, start: int, stop: int) -> Iterator[np.ndarray]:
         converter, wanted = Converter(), start

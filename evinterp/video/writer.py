@@ -29,7 +29,9 @@ class _Codec(NamedTuple):
 
 CODECS = {
     "h264": _Codec("libx264", (".mp4", ".m4v", ".mov", ".mkv"), 17, 51, {"preset": "veryfast"}),
-    "hevc": _Codec("libx265", (".mp4", ".m4v", ".mov", ".mkv"), 19, 51, {"preset": "fast", "x265-params": "log-level=none"}),
+    "hevc": _Codec(
+        "libx265", (".mp4", ".m4v", ".mov", ".mkv"), 19, 51, {"preset": "fast", "x265-params": "log-level=none"}
+    ),
     "av1": _Codec("libsvtav1", (".mp4", ".mkv", ".webm"), 24, 63, {"preset": "9"}),
     "prores": _Codec("prores_ks", (".mov", ".mkv"), None, 0, {"profile": "hq"}),
     "ffv1": _Codec("ffv1", (".mkv", ".avi"), None, 0, {}),
@@ -54,7 +56,13 @@ class Destination:
 
     @classmethod
     def plan(
-        cls, output: PathLike | None, stem: str, inputs: Iterable[Path | None], overwrite: bool, codec: str | None = None, crf: int | None = None
+        cls,
+        output: PathLike | None,
+        stem: str,
+        inputs: Iterable[Path | None],
+        overwrite: bool,
+        codec: str | None = None,
+        crf: int | None = None,
     ) -> "Destination":
         """Checks all that can be checked before any frame is made."""
         if codec and (codec := codec.lower()) not in CODECS:
@@ -65,10 +73,14 @@ class Destination:
         if folder and (codec or crf is not None):
             raise EvinterpError(f"{path}: PNG files take no --codec or --crf; name a video file instead")
         if not folder:
-            fitting = [key for key, each in CODECS.items() if path.suffix.lower() in each.suffixes and codec in (None, key)]
+            fitting = [
+                key for key, each in CODECS.items() if path.suffix.lower() in each.suffixes and codec in (None, key)
+            ]
             if not fitting:
                 suffixes = ", ".join(CODECS[codec or "h264"].suffixes)
-                raise EvinterpError(f"{path}: not a name for {codec or 'a'} video; end it with {suffixes}, or with / for PNG files")
+                raise EvinterpError(
+                    f"{path}: not a name for {codec or 'a'} video; end it with {suffixes}, or with / for PNG files"
+                )
             codec, chosen = (None if codec is None and fitting[0] == "h264" else fitting[0]), CODECS[fitting[0]]
             if crf is not None and (chosen.crf is None or not 0 <= crf <= chosen.highest_crf):
                 remedy = "leave it out" if chosen.crf is None else f"give 0 to {chosen.highest_crf}"
@@ -76,7 +88,9 @@ class Destination:
         check_output(path, inputs, overwrite, folder)
         return cls(path, folder, codec, crf)
 
-    def write(self, images: Iterable[np.ndarray], rate: Fraction, look: Look, sound: Sound | None = None) -> tuple[int, str]:
+    def write(
+        self, images: Iterable[np.ndarray], rate: Fraction, look: Look, sound: Sound | None = None
+    ) -> tuple[int, str]:
         """Returns the number of frames and the name of their encoding."""
         with scratch_beside(self.path / "frames" if self.path.is_dir() else self.path) as scratch:
             draft = scratch / ("frames" if self.folder else "video" + self.path.suffix.lower())
@@ -92,7 +106,9 @@ class Destination:
                     raise
                 raise Interrupted(draft.replace(self._partial_path()), sink.count) from None
             except av.FFmpegError as error:
-                raise EvinterpError(f"{self.path}: could not be written ({error.strerror}); check the disk, or try another --codec") from error
+                raise EvinterpError(
+                    f"{self.path}: could not be written ({error.strerror}); check the disk, or try another --codec"
+                ) from error
             self._publish(draft)
         return sink.count, sink.encoding
 
@@ -143,7 +159,9 @@ class _Encoder:
         os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder otherwise prints its settings
         quick_start = {"movflags": "+faststart"} if self.path.suffix in (".mp4", ".m4v", ".mov") else {}
         self._container = av.open(f"file:{self.path}", "w", container_options=quick_start)
-        stream = self._container.add_stream(codec.encoder, self.rate, options=codec.options | ({} if crf is None else {"crf": str(crf)}))
+        stream = self._container.add_stream(
+            codec.encoder, self.rate, options=codec.options | ({} if crf is None else {"crf": str(crf)})
+        )
         assert isinstance(stream, av.VideoStream)
         stream.height, stream.width, stream.pix_fmt = *image.shape[:2], pixels
         context, look = stream.codec_context, self.look
@@ -165,12 +183,14 @@ class _Encoder:
         if codec == "prores":
             return "yuv422p10le"
         if codec == "av1" and odd:
-            raise EvinterpError(f"{self.destination.path}: AV1 cannot keep the odd size {width}x{height}; use --codec h264 or hevc")
+            raise EvinterpError(
+                f"{self.destination.path}: AV1 cannot keep the odd size {width}x{height}; use --codec h264 or hevc"
+            )
         return ("yuv444p" if odd else "yuv420p") + ("10le" if deep else "")
 
     def write(self, image: np.ndarray) -> None:
         self._stream = self._stream or self._open(image)
-        frame = self._converter.to_frame(image, av.VideoFormat(self._stream.pix_fmt), self.look)
+        frame = self._converter.to_frame(image, self._stream.format, self.look)
         frame.pts, frame.time_base = self.count, 1 / self.rate
         self._container.mux(self._stream.encode(frame))
         self.count += 1

@@ -1,0 +1,3 @@
+from evinterp.cli import main
+
+main()

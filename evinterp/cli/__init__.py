@@ -1,0 +1,61 @@
+"""The command line: the only place that prints or exits. Commands import torch only when they run."""
+
+import ctypes
+import os
+import platform
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from evinterp import __version__
+from evinterp.cli import align, deblur, demo, evaluate, info, pretrain, simulate, slowmo, train
+from evinterp.cli.reporting import guarded
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (
+    slowmo.slowmo,
+    deblur.deblur,
+    align.align,
+    info.info,
+    train.train,
+    evaluate.evaluate,
+    simulate.simulate,
+    demo.demo,
+    pretrain.pretrain,
+):
+    app.command("eval" if command is evaluate.evaluate else None)(guarded(command))
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_TOP_PAD = -1, -3, -2
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"evinterp {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Slow motion and sharp frames from ordinary video, with or without an event camera."""
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each image-sized block back to the kernel, which must then clear it for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+        libc.mallopt(_M_TOP_PAD, 64 * 2**20)
+
+
+def main() -> None:
+    _keep_freed_memory()
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unfinished files are removed
+    app(prog_name="evinterp")

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import evinterp
+from evinterp.cli import options
+from evinterp.cli.reporting import say, say_notes
+
+
+def align(
+    frames: options.Frames,
+    events: options.Events,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="The JSON file to write; a PNG goes beside it.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    timestamps: options.Timestamps = None,
+    calibration: options.Calibration = None,
+    offset: options.Offset = None,
+    capture_fps: options.CaptureFps = None,
+    camera: options.Camera = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Find the clock and the geometry between a video and an event recording."""
+    result = evinterp.align(**options.for_api(locals()))
+    found = result.calibration
+    confidence = (
+        "not measured; the files state their alignment"
+        if found.confidence is None
+        else f"{found.confidence:.2f} (correlation; 1 is perfect)"
+    )
+    say_notes(result.notes, quiet)
+    say(f"Offset:     {result.offset:+.6f} s from the first event to the first frame", quiet)
+    say(f"Drift:      {found.clock.drift * 1e6:+.0f} ppm", quiet)
+    say(f"Geometry:   {found.describe_geometry()}", quiet)
+    say(f"Confidence: {confidence}", quiet)
+    say(f"Wrote {result.output} and {result.picture}.", quiet)

@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import evinterp
+from evinterp.cli import options
+from evinterp.cli.reporting import frame_progress, say_summary
+
+
+def deblur(
+    frames: Annotated[
+        Path, Argument(metavar="INPUT", help="A blurry video, a folder of images, or a recording with frames.")
+    ],
+    events: options.Events = None,
+    factor: Annotated[
+        str | None, Option(metavar="N", help="Output frames per input frame.  [default: 1; 7 with --extrapolate]")
+    ] = None,
+    extrapolate: Annotated[
+        bool, Option("--extrapolate", help="Add the frames before the first and after the last mid-exposure.")
+    ] = False,
+    shutter: Annotated[
+        float | None, Option(metavar="DEGREES", help="The shutter angle.  [default: read or estimated]")
+    ] = None,
+    exposure: Annotated[float | None, Option(metavar="MS", help="The exposure time, in place of --shutter.")] = None,
+    output: options.VideoOutput = None,
+    overwrite: options.Overwrite = False,
+    fps: options.Fps = None,
+    codec: options.Codec = None,
+    crf: options.Crf = None,
+    audio: options.Audio = True,
+    cuts: options.Cuts = True,
+    timestamps: options.Timestamps = None,
+    calibration: options.Calibration = None,
+    align: options.Align = True,
+    offset: options.Offset = None,
+    capture_fps: options.CaptureFps = None,
+    camera: options.Camera = None,
+    start: options.Start = None,
+    end: options.End = None,
+    weights: options.Weights = None,
+    device: options.Device = "auto",
+    quiet: options.Quiet = False,
+) -> None:
+    """Make sharp frames from motion-blurred video, with or without events."""
+    given = options.for_api(locals())
+    with frame_progress(quiet) as progress:
+        summary = evinterp.deblur(**given, progress=progress)
+    say_summary(summary, quiet)

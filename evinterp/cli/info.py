@@ -1,0 +1,48 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+import evinterp
+from evinterp.cli import options
+from evinterp.cli.reporting import say, say_notes
+
+
+def info(
+    file: Annotated[Path, Argument(help="An event recording, a video or a folder of images.")],
+    camera: options.Camera = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what a file holds: streams, size, time span, events, frames, hot pixels and gaps."""
+    facts = evinterp.info(file, camera)
+    if as_json:
+        print(json.dumps(facts, indent=2))
+        return
+    say(f"{facts['file']}: {facts['format']} with {', '.join(facts['streams'])}")
+    if events := facts["events"]:
+        say(
+            f"Events:     {events['count']:,} ({events['positive']:,} positive), {events['width']}x{events['height']}, {events['rate_per_s'] or 0:,} a second"
+        )
+        say(
+            f"            {events['duration_s']:.3f} s, from {events['start_us'] / 1e6:.6f} to {events['end_us'] / 1e6:.6f} s"
+        )
+        say(f"Hot pixels: {events['hot_pixels']}")
+        say(f"Gaps:       {events['gaps']}")
+    if frames := facts["frames"]:
+        kind = ("colour" if frames["colour"] else "grey") + ", over 8 bits" * frames["deep"]
+        spacing = "" if frames["evenly_spaced"] else ", unevenly spaced"
+        say(
+            f"Frames:     {frames['count']:,}, {frames['width']}x{frames['height']}, {kind}, {frames['fps']:g} fps{spacing}"
+        )
+        say(
+            f"            {frames['duration_s']:.3f} s, from {frames['start_us'] / 1e6:.6f} to {frames['end_us'] / 1e6:.6f} s"
+        )
+        exposure = frames["exposure_us"]
+        say(
+            "Exposures:  "
+            + (f"{exposure['min'] / 1e3:g} to {exposure['max'] / 1e3:g} ms" if exposure else "not stored")
+        )
+    if facts["triggers"]:
+        say(f"Triggers:   {facts['triggers']:,}")
+    say_notes(facts["notes"])

@@ -1,0 +1,102 @@
+"""Progress bars, closing summaries and one-line errors."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from evinterp.errors import EvinterpError
+
+if TYPE_CHECKING:
+    from evinterp.pipeline import Summary
+    from evinterp.training.loop import Standing
+
+
+def _one_line(text: object) -> str:
+    """File names and contents are not to move the cursor or break the line."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))
+
+
+def say(text: str, quiet: bool = False) -> None:
+    if not quiet:
+        typer.echo(_one_line(text))
+
+
+def say_notes(notes: Iterable[str], quiet: bool = False) -> None:
+    for note in notes:
+        say(f"note: {note}", quiet)
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except EvinterpError as error:
+            _leave(f"error: {error}", 1)
+        except MemoryError:
+            _leave("error: out of memory; close other programs, or use smaller frames", 1)
+        except KeyboardInterrupt as interrupt:
+            _leave(str(interrupt) or "interrupted", 130)
+
+    return run
+
+
+def _leave(message: str, status: int) -> None:
+    typer.echo(_one_line(message), err=True)
+    raise typer.Exit(status)
+
+
+@contextmanager
+def _bar(quiet: bool, **style: Any) -> Iterator[Any]:
+    from tqdm import tqdm
+
+    # In a log file, a bar that redraws itself is only noise.
+    with tqdm(disable=quiet, leave=False, delay=0.2, mininterval=0.2 if sys.stderr.isatty() else 30, **style) as bar:
+        yield bar
+
+
+@contextmanager
+def frame_progress(quiet: bool) -> Iterator[Callable[[int, int], None]]:
+    with _bar(quiet, unit="frame") as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield show
+
+
+@contextmanager
+def training_progress(quiet: bool) -> Iterator[Callable[[float, "Standing"], None]]:
+    with _bar(quiet, total=1.0, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}") as bar:
+
+        def show(share: float, standing: "Standing") -> None:
+            bar.set_postfix_str(f"step {standing.step}, best {standing.gain:+.2f} dB", refresh=False)
+            bar.update(share - bar.n)
+
+        yield show
+
+
+def say_summary(summary: "Summary", quiet: bool) -> None:
+    say_notes(summary.notes, quiet)
+    played = "" if summary.encoding == "PNG" else f", {float(summary.fps):.6g} fps"
+    say(
+        f"Wrote {summary.frames} frames to {summary.output} ({summary.encoding}{played}) in {summary.seconds:.1f} s on {summary.device}.",
+        quiet,
+    )
+    say(f"Mode: {summary.mode}.", quiet)
+
+
+def say_standing(standing: "Standing", quiet: bool) -> None:
+    for name, before in standing.before.items():
+        say(f"Held-out PSNR, {name}: {before:.2f} dB before, {standing.best[name]:.2f} dB after.", quiet)
+    skipped = f", {standing.skipped} of them skipped as not finite" if standing.skipped else ""
+    say(f"{standing.step} steps in {standing.seconds / 60:.1f} minutes{skipped}.", quiet)
+    if standing.gain <= 0:
+        say("Nothing was gained: the weights written are those that training began with.", quiet)
+    if standing.interrupted:
+        raise KeyboardInterrupt("interrupted; the best weights so far are saved, and --resume continues")

@@ -1,0 +1,153 @@
+"""Sharp frames from a blurry recording: each mid-exposure restored, and the times around them drawn."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evinterp.inference.between import Renderer
+from evinterp.inference.exposures import Exposures
+from evinterp.inference.keys import Key, key_frame, linked_keys
+from evinterp.inference.prefetch import prefetch
+from evinterp.inference.slow_motion import SlowMotion
+from evinterp.inference.tiles import tiled
+from evinterp.models.deblurrer import Deblurrer
+from evinterp.models.exposure import Exposure
+from evinterp.models.matching import FLOW_SCALE, dense_flow
+from evinterp.models.pair import Pair, Window
+from evinterp.recording import Recording
+from evinterp.tensors import to_images
+
+
+class _Restored(NamedTuple):
+    exposure: Exposure
+    path: Tensor
+    sharp: Tensor
+
+
+class Deblurring(SlowMotion):
+    """Slow motion whose key frames are the restored ones.
+
+    Between two mid-exposures the interpolator draws on both, which averages their errors and leaves
+    no jump where one exposure hands over to the next. An exposure's own latent frames serve where
+    that is not possible: at the ends, at cuts, and where events were recorded only during exposures.
+    """
+
+    def __init__(
+        self,
+        recording: Recording,
+        lengths_us: np.ndarray,
+        network: Deblurrer,
+        renderer: Renderer,
+        find_cuts: bool = True,
+    ) -> None:
+        super().__init__(recording, renderer, find_cuts)
+        self.network, self.exposures = network, Exposures(recording, lengths_us, self.events)
+        self.with_events = sum(map(self.exposures.has_events, range(len(recording.frames))))
+        self._restored: dict[int, _Restored] = {}
+
+    def middles(self) -> Iterator[np.ndarray]:
+        """One sharp frame for each input frame."""
+        for key, _ in self._restore_all():
+            yield key.array
+
+    def _restore_all(self) -> Generator[tuple[Key, _Restored], None, None]:
+        frames = self.recording.frames
+        blurry = linked_keys(enumerate(frames.read(0, len(frames))), self.renderer.device, self._find_cuts)
+        with closing(prefetch(blurry, 1)) as keys:
+            for key, exposure in self.exposures.of(keys):
+                restored = self.renderer.retrying(self._restore, exposure)
+                yield (
+                    Key(key.index, to_images(restored.sharp, key.array)[0], restored.sharp, key.backward, key.forward),
+                    restored,
+                )
+
+    @torch.inference_mode()
+    def _restore(self, exposure: Exposure) -> _Restored:
+        path = self.network.motion(exposure)
+
+        def draw(window: Window) -> Tensor:
+            return self.network(exposure.crop(*window), window.crop(path, FLOW_SCALE)).image
+
+        sharp = (
+            tiled(draw, exposure.blurry.shape, self.renderer.budget.tile // 2)
+            if exposure.shutter > 0
+            else exposure.blurry
+        )
+        return _Restored(exposure, path, sharp.clamp(0, 1))
+
+    def _keys(self) -> Generator[Key, None, None]:
+        cuts: set[int] = set()
+
+        def sharp_frames() -> Iterator[tuple[int, np.ndarray]]:
+            for key, restored in self._restore_all():
+                self._restored.pop(key.index - 3, None)
+                self._restored[key.index] = restored
+                cuts.update([key.index] if key.backward is None else [])
+                yield key.index, key.array
+
+        for key in linked_keys(sharp_frames(), self.renderer.device, find_cuts=False):
+            key.backward = None if key.index in cuts else key.backward
+            key.forward = None if key.index + 1 in cuts else key.forward
+            yield key
+
+    def _phase(self, key: Key, position: float) -> float:
+        elapsed = self.recording.timeline.elapsed_us
+        return (elapsed(position) - elapsed(key.index)) / max(float(self.exposures.lengths_us[key.index]), 1)
+
+    @torch.inference_mode()
+    def _latent(self, key: Key, phase: float) -> Tensor:
+        """The frame at a phase of one exposure; beyond its ends, the frame there."""
+        exposure, path, sharp = self._restored[key.index]
+        return self.network.latent(exposure, path, sharp, sharp.new_full((1, 1, 1, 1), min(max(phase, -0.5), 0.5)))
+
+    def _latents(self, key: Key, positions: list[float]) -> Iterator[np.ndarray]:
+        for position in positions:
+            yield (
+                key.array
+                if position == key.index
+                else to_images(self._latent(key, self._phase(key, position)), key.array)[0]
+            )
+
+    def _lead_in(self, first: Key, positions: list[float]) -> Iterator[np.ndarray]:
+        return self._latents(first, positions)
+
+    def _continuation(self, before: Key | None, last: Key, positions: list[float]) -> Iterator[np.ndarray]:
+        return self._latents(last, positions)
+
+    def _stretch(self, start: Key, end: Key, positions: list[float]) -> Iterator[np.ndarray]:
+        if start.forward is None:
+            halfway = (start.index + end.index) / 2
+            yield from self._latents(start, [position for position in positions if position <= halfway])
+            yield from self._latents(end, [position for position in positions if position > halfway])
+        elif (
+            self._span(start, end) is None
+            and self.exposures.has_events(start.index)
+            and self.exposures.has_events(end.index)
+        ):
+            early = [position for position in positions if self._phase(start, position) <= 0.5]
+            late = [position for position in positions[len(early) :] if self._phase(end, position) >= -0.5]
+            yield from self._latents(start, early)
+            yield from self._across_gap(start, end, positions[len(early) : len(positions) - len(late)])
+            yield from self._latents(end, late)
+        else:
+            yield from super()._stretch(start, end, positions)
+
+    def _across_gap(self, start: Key, end: Key, positions: list[float]) -> Iterator[np.ndarray]:
+        """From the end of one exposure to the start of the next."""
+        if not positions:
+            return
+        first, second = self._latent(start, 0.5).clamp(0, 1), self._latent(end, -0.5).clamp(0, 1)
+        pair = Pair(
+            key_frame(first, dense_flow(first, second), None), key_frame(second, dense_flow(second, first), None)
+        )
+        lengths = self.exposures.lengths_us[[start.index, end.index]].tolist()
+        waits = [
+            ((self._phase(start, each) - 0.5) * lengths[0], (-0.5 - self._phase(end, each)) * lengths[1])
+            for each in positions
+        ]
+        for batch in self.renderer.frames(pair, [since / (since + until) for since, until in waits], None):
+            yield from to_images(batch, start.array)

@@ -1,0 +1,79 @@
+"""`info`: what a file holds, and whether it is healthy."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evinterp.errors import EvinterpError
+from evinterp.events import find_source
+from evinterp.events.stream import EventStream
+from evinterp.files import PathLike
+from evinterp.media import Frames
+from evinterp.timeline import Timeline
+from evinterp.video.reader import open_frames
+
+_MOST_LISTED = 100
+
+
+def info(file: PathLike, camera: str | None = None) -> dict[str, Any]:
+    """Plain data, ready for JSON. `events` and `frames` are None where the file has none."""
+    path = Path(file)
+    source = find_source(path, camera)
+    stream = EventStream(source) if source else None
+    frames = source.frames if source else open_frames(path)
+    events = _events(stream) if stream and stream.facts.count else None
+    if not events and not frames:
+        raise EvinterpError(f"{path}: holds neither events nor frames; record or copy it again")
+    triggers = len(source.triggers_us) if source else 0
+    present = {"events": events, "frames": frames, "triggers": triggers, "sound": frames and frames.has_sound}
+    return {
+        "file": str(path),
+        "format": source.format if source else "images" if path.is_dir() else "video",
+        "streams": [name for name, content in present.items() if content],
+        "events": events,
+        "frames": _frames(frames) if frames else None,
+        "triggers": triggers,
+        "notes": stream.notes if stream else [],
+    }
+
+
+def _extent(size: tuple[int, int], start_us: int, end_us: int) -> dict[str, Any]:
+    return {
+        "width": size[1],
+        "height": size[0],
+        "start_us": start_us,
+        "end_us": end_us,
+        "duration_s": (end_us - start_us) / 1e6,
+    }
+
+
+def _events(stream: EventStream) -> dict[str, Any]:
+    facts = stream.facts
+    extent = _extent(facts.size, *facts.span_us)
+    return {
+        "count": facts.count,
+        "positive": facts.positive,
+        **extent,
+        "rate_per_s": round(facts.count / extent["duration_s"]) if extent["duration_s"] else None,
+        "fractional_coordinates": facts.pitch is not None,
+        "hot_pixels": facts.hot_count,
+        "hot_pixel_xy": np.argwhere(facts.hot)[:_MOST_LISTED, ::-1].tolist(),
+        "gaps": len(facts.gaps_us),
+        "gap_spans_us": facts.gaps_us[:_MOST_LISTED].tolist(),
+    }
+
+
+def _frames(frames: Frames) -> dict[str, Any]:
+    timeline, image, exposures = Timeline(frames.times_us, frames.rate), next(frames.read(0, 1)), frames.exposures_us
+    return {
+        "count": len(frames),
+        **_extent(frames.size, int(frames.times_us[0]), int(frames.times_us[-1])),
+        "fps": round(float(timeline.rate), 4),
+        "evenly_spaced": timeline.even,
+        "colour": image.shape[2] == 3,
+        "deep": image.dtype == np.uint16,
+        "exposure_us": None
+        if exposures is None
+        else {"min": int(exposures.min()), "median": int(np.median(exposures)), "max": int(exposures.max())},
+    }

@@ -1,0 +1,138 @@
+"""Motion blur along a path, and its regularised inverse.
+
+A path is each point's displacement from mid-exposure at KNOTS, [batch, 4, 2, h, w], in full-size
+pixels on a coarser grid. A phase is a time within the exposure, from -0.5 to 0.5.
+"""
+
+import math
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from evinterp.models.imaging import enlarge, length, warp
+
+KNOTS = (-0.5, -0.25, 0.25, 0.5)
+PATCH = 64
+_HOP = PATCH // 2
+_KERNEL_SAMPLES = 32
+
+
+def knot_weights(phases: Tensor) -> Tensor:
+    """Lagrange weights [..., 4] of the curve through the knots and through zero at mid-exposure."""
+    columns = []
+    for knot in KNOTS:
+        others = [other for other in (0.0, *KNOTS) if other != knot]
+        columns.append(torch.stack([(phases - other) / (knot - other) for other in others]).prod(0))
+    return torch.stack(columns, -1)
+
+
+def displacement(path: Tensor, phase: Tensor) -> Tensor:
+    """Where each point is at one phase per sample, [batch, 2, h, w]."""
+    return (knot_weights(phase.reshape(-1))[..., None, None, None] * path).sum(1)
+
+
+def back_to_middle(path: Tensor, phase: Tensor) -> Tensor:
+    """The flow from a phase to mid-exposure, for a path at quarter size."""
+    shift = displacement(path, phase)
+    return -warp(shift, -shift / 4)
+
+
+def extent(path: Tensor) -> Tensor:
+    """The blur's length in pixels, [batch, 1, h, w]."""
+    return length(path[:, 0] - path[:, 1]) + length(path[:, 1]) + length(path[:, 2]) + length(path[:, 3] - path[:, 2])
+
+
+def even_phases(count: int, device: torch.device) -> Tensor:
+    return (torch.arange(count, device=device) + 0.5) / count - 0.5
+
+
+def reblur(image: Tensor, path: Tensor, scale: int = 1) -> Tensor:
+    """What a camera would record of a sharp mid-exposure image, which is at 1/scale."""
+    longest = float(extent(path.detach()).flatten(1).topk(1 + path[0, 0, 0].numel() // 20).values[:, -1].max()) / scale
+    phases = even_phases(min(max(math.ceil(longest / 1.5), 4), 20), image.device)
+    total = torch.zeros_like(image)
+    for phase in phases:
+        total = total + warp(image, enlarge(back_to_middle(path, phase) / scale, 4 // scale))
+    return total / len(phases)
+
+
+@lru_cache
+def _window(device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        side = (math.pi * (torch.arange(PATCH, device=device) + 0.5) / PATCH).sin()
+        return side[:, None] * side
+
+
+class Patches:
+    """Half-overlapping windows of an image, within each of which the blur counts as uniform."""
+
+    def __init__(self, size: torch.Size) -> None:
+        self.size = size[-2], size[-1]
+        self._padding = (_HOP // 2, _HOP // 2 + -size[-1] % _HOP, _HOP // 2, _HOP // 2 + -size[-2] % _HOP)
+
+    def _cut(self, image: Tensor, mode: str) -> Tensor:
+        return F.pad(image, self._padding, mode).unfold(2, PATCH, _HOP).unfold(3, PATCH, _HOP)
+
+    def spectra(self, image: Tensor, mode: str = "constant") -> Tensor:
+        """[batch, channel, row, column, PATCH, PATCH / 2 + 1]"""
+        return torch.fft.rfft2(self._cut(image, mode) * _window(image.device))
+
+    def image(self, spectra: Tensor) -> Tensor:
+        window = _window(spectra.device)
+        patches = torch.fft.irfft2(spectra, (PATCH, PATCH)) * window
+        return self._overlap(patches) / self._overlap(window.square().expand(1, 1, *patches.shape[2:]))
+
+    def _overlap(self, patches: Tensor) -> Tensor:
+        batch, channels, rows, columns = patches.shape[:4]
+        total = patches.new_zeros(batch, channels, rows + 1, _HOP, columns + 1, _HOP)
+        quarters = patches.unflatten(5, (2, _HOP)).unflatten(4, (2, _HOP)).permute(4, 6, 0, 1, 2, 5, 3, 7)
+        for down in (0, 1):
+            for across in (0, 1):
+                total[:, :, down : down + rows, :, across : across + columns] += quarters[down, across]
+        return total.flatten(4).flatten(2, 3)[
+            ..., _HOP // 2 : _HOP // 2 + self.size[0], _HOP // 2 : _HOP // 2 + self.size[1]
+        ]
+
+    def means(self, field: Tensor) -> Tensor:
+        """A coarse field's mean about each patch's centre, [batch, channel, row, column]."""
+        return F.avg_pool2d(field, _HOP * field.shape[-1] // self.size[1], ceil_mode=True)
+
+    def spread(self, values: Tensor, like: Tensor) -> Tensor:
+        """The way back from `means`."""
+        cells = _HOP * like.shape[-1] // self.size[1]
+        return F.interpolate(values, scale_factor=cells, mode="bilinear")[..., : like.shape[-2], : like.shape[-1]]
+
+    def log_power(self, luma: Tensor) -> Tensor:
+        """[batch, row, column, PATCH, PATCH / 2 + 1]"""
+        patches = self._cut(luma, "replicate")[:, 0]
+        spectra = torch.fft.rfft2((patches - patches.mean((3, 4), keepdim=True)) * _window(luma.device))
+        return (spectra.real.square() + spectra.imag.square() + 0.01).log()
+
+    def cepstra(self, luma: Tensor) -> Tensor:
+        """[batch, row, column, PATCH, PATCH], lag 0 at the centre. Blur leaves a dip at its end-to-end vector."""
+        return torch.fft.fftshift(torch.fft.irfft2(self.log_power(luma), (PATCH, PATCH)), (3, 4))
+
+
+class Deconvolver:
+    """Wiener filters for a path, at 1/scale."""
+
+    def __init__(self, size: torch.Size, path: Tensor, scale: int) -> None:
+        self.patches, device = Patches(size), path.device
+        knots = self.patches.means(path.flatten(1, 2)).unflatten(1, (4, 2)) / scale
+        weights = knot_weights(even_phases(_KERNEL_SAMPLES, device))
+        x, y = (weights[:, :, None, None, None, None] * knots.permute(1, 2, 0, 3, 4)).sum(1).permute(1, 2, 3, 4, 0)
+        down, across = torch.fft.fftfreq(PATCH, device=device), torch.fft.rfftfreq(PATCH, device=device)
+        angles = -2 * math.pi * down[:, None] * y[..., None, :], -2 * math.pi * x[..., None] * across
+        rows, columns = (torch.complex(angle.cos(), angle.sin()) for angle in angles)
+        self._kernel = (rows @ columns / _KERNEL_SAMPLES)[:, None]
+        self._power = self._kernel.real.square() + self._kernel.imag.square()
+        self._roughness = 0.2 + 4 * (down[:, None] ** 2 + across**2).sqrt()  # fine detail is the fainter
+
+    def __call__(self, error: Tensor, *dampings: float) -> list[Tensor]:
+        """For each damping, the change to a sharp image that would remove `error` from its blur."""
+        matched = self.patches.spectra(error) * self._kernel.conj()
+        return [
+            self.patches.image(matched * (self._power + damping * self._roughness).reciprocal()) for damping in dampings
+        ]

@@ -1,0 +1,184 @@
+"""The deblurrer of Argaw et al.: motion from blur, a sharp middle frame coarse to fine, then any instant.
+
+Each restoring stage is offered corrections worked out from the blur's physics, and chooses among them.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from evinterp.models.blur import Deconvolver, back_to_middle, displacement, extent, reblur
+from evinterp.models.blur_motion import MotionDecoder
+from evinterp.models.exposure import INSTANTS, PHASES, Exposure
+from evinterp.models.imaging import enlarge, halve, length, luma, resize, shrink, smooth, smooth_widely, squash, warp
+from evinterp.models.layers import Trunk
+
+DAMPINGS = (0.008, 0.06)
+_OFFERS = len(DAMPINGS) + 7
+_SCALES = (2, 1, 1)
+
+
+@dataclass(frozen=True)
+class DeblurrerConfig:
+    motion_width: int = 32
+    motion_pairs: int = 2
+    coarse_width: int = 32
+    coarse_pairs: int = 2
+    fine_width: int = 24
+    fine_pairs: int = 2
+    latent_width: int = 16
+    latent_pairs: int = 1
+
+
+class Restoration(NamedTuple):
+    image: Tensor  # at mid-exposure
+    stages: list[Tensor]  # luma after each stage, coarse to fine
+
+
+class _Clues:
+    """All that the stages of one scale share. No gradient flows through it."""
+
+    def __init__(self, exposure: Exposure, path: Tensor, tracked: Tensor, scale: int) -> None:
+        self.path, self.scale = path, scale
+        self.blurry = shrink(luma(exposure.blurry), scale)
+        self.neighbours, self.coverage = shrink(exposure.neighbours, scale), shrink(exposure.coverage, scale)
+        self.from_events = shrink(torch.cat([tracked[:, :1], exposure.latents[:, INSTANTS // 2, None]], 1), scale)
+        self.deconvolve = Deconvolver(self.blurry.shape, path, scale)
+        chord = path[:, -1] - path[:, 0]
+        x, y = (chord / (length(chord) + 1)).split(1, 1)
+        unsteadiness = extent(path - smooth_widely(path.flatten(1, 2), 4).view_as(path))
+        grain = smooth_widely(shrink((self.blurry - smooth(self.blurry)).abs(), 4 // scale), 2)
+        # Blur has an axis but no direction, so its angle is doubled.
+        coarse = torch.cat(
+            [x * x - y * y, 2 * x * y, squash(extent(path), 8), squash(unsteadiness, 1), squash(grain, 0.004)], 1
+        )
+        self.context = [
+            enlarge(coarse, 2 // scale),
+            squash(shrink(tracked[:, 1:], 2 * scale), 0.03),
+            halve(self.coverage),
+            exposure.known.mean(1, keepdim=True),
+            exposure.threshold * 3,
+        ]
+
+    def offers(self, sharp: Tensor) -> tuple[Tensor, Tensor]:
+        """Changes that might improve `sharp`, and its re-blurring error."""
+        plain, squared = reblur(torch.cat([sharp, sharp * sharp], 1), self.path, self.scale).split(1, 1)
+        error = self.blurry - plain
+        # A camera that adds up linear light records more than the plain mean.
+        (linear_light,) = self.deconvolve(plain - squared.sqrt(), DAMPINGS[-1])
+        others = [
+            (self.from_events - sharp) * self.coverage,
+            self.neighbours - sharp,
+            self.blurry - sharp,
+            smooth(sharp) - sharp,
+        ]
+        return torch.cat([*self.deconvolve(error, *DAMPINGS), linear_light, *others], 1), error
+
+
+def _track_latents(exposure: Exposure, path: Tensor) -> Tensor:
+    """The latents' mean along the motion, in which the events' noise averages out, and their spread."""
+    if not exposure.coverage.any():
+        return exposure.coverage.repeat(1, 2, 1, 1)
+    middle = exposure.latents[:, INSTANTS // 2, None]
+    total, weights, spread = middle.clone(), torch.ones_like(middle), torch.zeros_like(middle)
+    for index, phase in enumerate(PHASES):
+        if phase:
+            seen = warp(exposure.latents[:, index, None], enlarge(displacement(path, path.new_tensor(phase)), 4))
+            difference = enlarge(smooth(halve((seen - middle).square())), 2)
+            weight = 1 / (1 + difference * 150) ** 2
+            total, weights, spread = total.addcmul_(seen, weight), weights.add_(weight), spread.add_(difference)
+    return torch.cat([total / weights, (spread / INSTANTS).sqrt() * exposure.coverage], 1)
+
+
+class Restorer(nn.Module):
+    """One step towards the sharp luma."""
+
+    def __init__(self, width: int, pairs: int, extra_gates: int = 0) -> None:
+        super().__init__()
+        self.trunk = Trunk(_OFFERS + 2, width, pairs, 4 + _OFFERS + extra_gates, stride=2, context=9 + _OFFERS)
+
+    def forward(self, clues: _Clues, sharp: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.no_grad():
+            offers, error = clues.offers(sharp.clamp(0, 1))
+            features = [(offers * 12).clamp_(-4, 4), (error * 40).clamp_(-4, 4), sharp * 2 - 1]
+            context = [*clues.context, squash(halve(offers.abs()), 0.04)]
+        output = self.trunk(features, context)
+        gates = enlarge(output[:, 4:], 2) / 2
+        change = (gates[:, :_OFFERS] * offers).sum(1, keepdim=True) + 0.3 * offers[:, 1:2] + 0.3 * offers[:, 3:4]
+        return sharp + change + 0.04 * F.pixel_shuffle(output[:, :4], 2), gates[:, _OFFERS:]
+
+
+class LatentSynthesis(nn.Module):
+    """Another instant of the exposure: the sharp frame warped there, corrected by that instant's events."""
+
+    def __init__(self, width: int, pairs: int) -> None:
+        super().__init__()
+        self.trunk = Trunk(4, width, pairs, 7, stride=2, context=4)
+
+    def forward(self, exposure: Exposure, path: Tensor, sharp: Tensor, phase: Tensor) -> Tensor:
+        flow = back_to_middle(path, phase)
+        warped = warp(sharp, enlarge(flow, 4))
+        own = luma(warped)
+        nearness = (
+            1 - ((phase + 0.5) * (INSTANTS - 1) - torch.arange(INSTANTS, device=phase.device).view(1, -1, 1, 1)).abs()
+        )
+        surprise = ((exposure.latents * nearness.clamp(min=0)).sum(1, keepdim=True) - own) * exposure.coverage
+        offers = torch.cat([surprise, luma(exposure.blurry) - own, smooth(own) - own], 1)
+        relief = length(flow - smooth_widely(flow, 2))
+        context = [
+            enlarge(squash(torch.cat([length(flow) / 4, relief], 1), 1), 2),
+            halve(exposure.coverage),
+            exposure.threshold * 3,
+        ]
+        output = self.trunk([(offers * 12).clamp(-4, 4), (smooth(surprise.abs()) * 20).clamp(max=4)], context)
+        change = (enlarge(output[:, 4:], 2) * offers).sum(1, keepdim=True) / 2 + 0.04 * F.pixel_shuffle(
+            output[:, :4], 2
+        )
+        return warped + change * (phase.abs() * 6).clamp(max=1) * _need(exposure, path)
+
+
+def _need(exposure: Exposure, path: Tensor) -> Tensor:
+    """0 where nothing moved or changed during the exposure, so that such parts are left exactly as they are."""
+    ends = shrink(exposure.latents[:, :: INSTANTS - 1], 4)
+    activity = smooth((ends[:, :1] - ends[:, 1:]).abs()) * shrink(exposure.coverage, 4)
+    return enlarge(torch.maximum(smooth(extent(path)) - 0.7, activity * 50 - 0.5).clamp(0, 1), 4)
+
+
+class Deblurrer(nn.Module):
+    def __init__(self, config: DeblurrerConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.motion = MotionDecoder(config.motion_width, config.motion_pairs)
+        self.coarse = Restorer(config.coarse_width, config.coarse_pairs, extra_gates=len(DAMPINGS) + 1)
+        self.fine = nn.ModuleList(Restorer(config.fine_width, config.fine_pairs) for _ in _SCALES[1:])
+        self.latent = LatentSynthesis(config.latent_width, config.latent_pairs)
+
+    def forward(self, exposure: Exposure, path: Tensor) -> Restoration:
+        """The sharp frame at mid-exposure, for the path that `self.motion` decoded."""
+        with torch.no_grad():
+            path = path.detach()
+            tracked = _track_latents(exposure, path)
+            coarse, fine = _Clues(exposure, path, tracked, 2), _Clues(exposure, path, tracked, 1)
+        start = torch.lerp(fine.blurry, tracked[:, :1], 0.7 * exposure.coverage)
+        sharp, colour_gates = self.coarse(coarse, halve(start))
+        stages = [sharp]
+        sharp = start + resize(sharp - halve(start), start.shape[-2:])
+        for stage in self.fine:
+            sharp, _ = stage(fine, sharp)
+            stages.append(sharp)
+        change = sharp - fine.blurry
+        if exposure.blurry.shape[1] > 1:
+            change = change + enlarge(self._colour_change(exposure, coarse, stages[0], colour_gates), 2)
+        return Restoration(exposure.blurry + change * _need(exposure, path), stages)
+
+    @staticmethod
+    def _colour_change(exposure: Exposure, clues: _Clues, sharp: Tensor, gates: Tensor) -> Tensor:
+        """Colour differences are deblurred once, at half size, which is all that most video holds of them."""
+        with torch.no_grad():
+            colour = halve(exposure.blurry) - clues.blurry
+            offers = clues.deconvolve(colour - reblur(colour, clues.path, 2), *DAMPINGS)
+            offers.append(colour * (sharp - clues.blurry) / (clues.blurry + 0.1))
+        return ((gates[:, :, None] + 0.2) * torch.stack(offers, 1)).sum(1)

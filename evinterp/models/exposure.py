@@ -1,0 +1,84 @@
+"""What the deblurrer knows before any network runs: one blurry frame, its neighbours and its events."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from evinterp.models.blur import KNOTS
+from evinterp.models.imaging import enlarge, luma, warp
+from evinterp.models.matching import FLOW_SCALE, dense_flow
+from evinterp.models.response import Response
+
+INSTANTS = 13  # evenly from the exposure's start to its end; the middle and the knots are among them
+PHASES = [index / (INSTANTS - 1) - 0.5 for index in range(INSTANTS)]
+
+
+class Exposure(NamedTuple):
+    """Flows and paths are at a quarter of the frame's size, in full-size pixels."""
+
+    blurry: Tensor
+    neighbours: Tensor  # the previous and the next frame's luma, warped onto this one
+    flows: Tensor  # to the previous and to the next frame, [batch, 4, h, w]
+    known: Tensor  # which of those two exist, [batch, 2, 1, 1]
+    shutter: Tensor  # the exposure as a share of the frame period, [batch, 1, 1, 1]
+    latents: Tensor  # luma at each of PHASES by the event double integral
+    event_path: Tensor  # the flows between those latents at the knots, [batch, 8, h, w]
+    coverage: Tensor
+    threshold: Tensor
+
+    def crop(self, top: int, left: int, height: int, width: int) -> "Exposure":
+        def part(plane: Tensor) -> Tensor:
+            scale = self.blurry.shape[-1] // plane.shape[-1]
+            spatial = plane.shape[-1] > 1
+            return (
+                plane[..., top // scale : (top + height) // scale, left // scale : (left + width) // scale]
+                if spatial
+                else plane
+            )
+
+        return Exposure(*map(part, self))
+
+    def without_events(self) -> "Exposure":
+        nothing = torch.zeros_like(self.coverage)
+        return self._replace(
+            latents=nothing.expand_as(self.latents),
+            event_path=torch.zeros_like(self.event_path),
+            coverage=nothing,
+            threshold=torch.zeros_like(self.threshold),
+        )
+
+    def with_events(self, latents: Tensor, coverage: Tensor, threshold: Tensor) -> "Exposure":
+        middle = latents[:, INSTANTS // 2, None]
+        path = torch.cat([dense_flow(middle, latents[:, PHASES.index(knot), None]) for knot in KNOTS], 1)
+        return self._replace(latents=latents, event_path=path, coverage=coverage, threshold=threshold)
+
+
+def frames_only(
+    blurry: Tensor, sides: list[tuple[Tensor, Tensor] | None], shutter: float, spans: tuple[float, float] = (1, 1)
+) -> Exposure:
+    """`sides` has the previous and the next frame, each with the flow to it, where they exist.
+
+    `spans` says how many periods away they are.
+    """
+    own = luma(blurry)
+    nothing = own.new_zeros(1, 2, own.shape[2] // FLOW_SCALE, own.shape[3] // FLOW_SCALE)
+    seen = [warp(luma(side[0]), enlarge(side[1], FLOW_SCALE)) if side else own for side in sides]
+    # With one neighbour, the motion is taken to be steady.
+    steps = [side[1] / span if side else None for side, span in zip(sides, spans, strict=True)]
+    flows = [
+        step if step is not None else nothing if other is None else -other
+        for step, other in zip(steps, steps[::-1], strict=True)
+    ]
+    known = own.new_tensor([side is not None for side in sides]).view(1, 2, 1, 1)
+    zero, one = torch.zeros_like(own), own.new_ones(1, 1, 1, 1)
+    latents, path = zero.expand(-1, INSTANTS, -1, -1), nothing.repeat(1, len(KNOTS), 1, 1)
+    return Exposure(blurry, torch.cat(seen, 1), torch.cat(flows, 1), known, one * shutter, latents, path, zero, one * 0)
+
+
+def double_integral(blurry: Tensor, signed: Tensor, count: Tensor, response: Response) -> Tensor:
+    """Sharp luma [batch, instant, h, w] from blurry luma and event totals at even instants (Pan et al. 2019)."""
+    change = response.change(signed, count)
+    ratios = change.sub_(change[:, change.shape[1] // 2, None].clone()).clamp_(-5, 5).exp_()
+    mean = (ratios.sum(1, keepdim=True) - (ratios[:, :1] + ratios[:, -1:]) / 2) / (ratios.shape[1] - 1)
+    return ratios.mul_((blurry + response.dark) / mean).sub_(response.dark).clamp_(0, 1)

@@ -1,0 +1,270 @@
+"""Opens the user's files as one aligned recording. Every command comes through here."""
+
+import zlib
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from evinterp.alignment.calibration import Calibration
+from evinterp.alignment.clock import Clock
+from evinterp.alignment.refinement import Fit
+from evinterp.alignment.signals import VideoSignal, scaling, shrunk
+from evinterp.alignment.solver import Solver, Unaligned
+from evinterp.errors import EvinterpError
+from evinterp.events import find_source, open_source
+from evinterp.events.source import Source
+from evinterp.events.stream import EventStream
+from evinterp.files import PathLike, check_input
+from evinterp.media import Frames
+from evinterp.recording import Geometry, Recording
+from evinterp.timeline import Timeline, parse_number, parse_rate
+from evinterp.timestamps import fit_times, read_times
+from evinterp.video.reader import open_frames
+
+HIGHEST_CAPTURE_RATE = 1e6
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The files of one take, and what the user knows about how they belong together."""
+
+    frames: PathLike | None = None
+    events: PathLike | None = None
+    timestamps: PathLike | None = None
+    calibration: PathLike | None = None
+    align: bool = True
+    offset: float | None = None  # seconds from the first event to the first frame
+    capture_fps: float | str | Fraction | None = None
+    camera: str | None = None
+    start: float | None = None
+    end: float | None = None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [
+            Path(path) for path in (self.frames, self.events, self.timestamps, self.calibration) if path is not None
+        ]
+
+    @property
+    def stem(self) -> str:
+        return self.paths[0].resolve().stem if self.paths[0].name in ("", "..") else self.paths[0].stem
+
+    def check(self) -> None:
+        if self.frames is None and self.events is None:
+            raise EvinterpError("no input; pass a video with --frames, a recording with --events, or both")
+        for path in self.paths:
+            check_input(path)
+        if self.timestamps is not None and (self.offset is not None or self.capture_fps is not None):
+            raise EvinterpError("--timestamps already gives every frame's time; leave out --offset and --capture-fps")
+        for option, value, low in ("--offset", self.offset, -1e7), ("--start", self.start, 0), ("--end", self.end, 0):
+            if value is not None:
+                parse_number(option, value, low, 1e7)
+        if self.capture_fps is not None:
+            parse_rate("--capture-fps", self.capture_fps, HIGHEST_CAPTURE_RATE)
+
+
+@dataclass(frozen=True)
+class Take:
+    """A whole recording, with how it was aligned if it has events."""
+
+    recording: Recording
+    calibration: Calibration | None = None
+    fit: Fit | None = None
+
+
+def open_recording(inputs: Inputs) -> Recording:
+    recording = open_take(inputs).recording.between(inputs.start, inputs.end)
+    assert recording.timeline  # so that impossible times are refused before any model loads
+    return recording
+
+
+def open_take(inputs: Inputs) -> Take:
+    inputs.check()
+    saved = None if inputs.calibration is None else Calibration.load(Path(inputs.calibration))
+    frames, source = _open_files(inputs)
+    stream = EventStream(source) if source else None
+    notes = stream.notes if stream else []
+    if stream and not stream.facts.count:
+        if inputs.events is not None:
+            raise EvinterpError(
+                f"{stream.path}: holds no events; record again, or pass it as --frames to use its frames alone"
+            )
+        stream = None
+    times = _listed_times(inputs, frames, stream)
+    if stream is None:
+        if saved or inputs.offset is not None:
+            raise EvinterpError("--calibration and --offset place events on a video; pass the events with --events")
+        times = _video_times(inputs, frames) if times is None else times
+        return Take(Recording(replace(frames, times_us=times), frames, notes=notes))
+    return _Pairing(inputs, frames, stream, saved, notes).take(times)
+
+
+def _open_files(inputs: Inputs) -> tuple[Frames, Source | None]:
+    if inputs.frames is None or inputs.events is None:
+        path = inputs.paths[0]
+        source = (open_source if inputs.frames is None else find_source)(path, inputs.camera)
+        if source and not source.frames:
+            raise EvinterpError(
+                f"{path}: holds no frames; pass it as --events, and a video of the same take as --frames"
+            )
+        return source.frames if source and source.frames else open_frames(path), source
+    other = find_source(Path(inputs.frames), inputs.camera)
+    return other.frames if other and other.frames else open_frames(Path(inputs.frames)), open_source(
+        Path(inputs.events), inputs.camera
+    )
+
+
+def _listed_times(inputs: Inputs, frames: Frames, stream: EventStream | None) -> np.ndarray | None:
+    if inputs.timestamps is None:
+        return None
+    path = Path(inputs.timestamps)
+    times = read_times(path)
+    if len(times) != len(frames):
+        raise EvinterpError(
+            f"{path}: {len(times)} times for the {len(frames)} frames of {frames.path}; give one time per frame"
+        )
+    return fit_times(path, times, stream.facts.span_us if stream else None)
+
+
+def _video_times(inputs: Inputs, frames: Frames) -> np.ndarray:
+    """Real time since the first frame. Even stamps are made exact, as containers round them."""
+    timeline = Timeline(frames.times_us, frames.rate)
+    exact = timeline.even and frames.rate
+    times = np.arange(len(frames)) * timeline.period_us if exact else frames.times_us - frames.times_us[0]
+    if inputs.capture_fps is not None:
+        times = times * float(timeline.rate / parse_rate("--capture-fps", inputs.capture_fps, HIGHEST_CAPTURE_RATE))
+    return np.rint(times).astype(np.int64)
+
+
+def _is_export(video: Frames, own: Frames) -> bool:
+    """Whether a video holds the same pictures as the event file's own frames."""
+    if len(video) != len(own) or video.size != own.size:
+        return False
+    first, second = (shrunk(next(frames.read(0, 1)).mean(2, dtype=np.float32), 64).ravel() for frames in (video, own))
+    return bool(min(first.std(), second.std()) < 1 or np.corrcoef(first, second)[0, 1] > 0.9)
+
+
+class _Pairing:
+    """Decides what is known about frames and events, and has the rest found."""
+
+    def __init__(
+        self, inputs: Inputs, frames: Frames, stream: EventStream, saved: Calibration | None, notes: list[str]
+    ) -> None:
+        self.inputs, self.frames, self.stream, self.saved, self.notes = inputs, frames, stream, saved, notes
+        own = stream.source.frames
+        self.own = own if own and (own is frames or _is_export(frames, own)) else None
+        self.identity = f"{len(frames)}-{zlib.crc32(next(frames.read(0, 1)).tobytes()):08x}-{stream.facts.count}-{stream.facts.span_us[0]}"
+        if saved and (saved.frame_size != frames.size or any(np.subtract(stream.facts.size, saved.sensor_size) > 0)):
+            sizes = "{}x{} frames and a {}x{} sensor".format(*saved.frame_size[::-1], *saved.sensor_size[::-1])
+            raise EvinterpError(
+                f"{inputs.calibration}: made for {sizes}, which these are not; run `evinterp align` on these files"
+            )
+
+    def take(self, listed: np.ndarray | None) -> Take:
+        times, clock = self._known_times(listed)
+        fit = self._fit(times, clock)
+        geometry = fit.geometry if fit else self._assumed_geometry()
+        clock = fit.clock if fit else clock or Clock(self.stream.facts.span_us[0])
+        exposures = (self.own or self.frames).exposures_us
+        recording = Recording(
+            replace(self.frames, times_us=clock.to_events(times), exposures_us=exposures),
+            self.frames,
+            self.stream,
+            geometry,
+            self.notes,
+        )
+        confidence = round(fit.agreement.correlation, 3) if fit else None
+        return Take(
+            recording,
+            Calibration(self.frames.size, self.stream.facts.size, geometry, clock, self.identity, confidence),
+            fit,
+        )
+
+    def _known_times(self, listed: np.ndarray | None) -> tuple[np.ndarray, Clock | None]:
+        """Frame times from the first frame, and their place on the events' clock if anything says it."""
+        inputs, times = self.inputs, _video_times(self.inputs, self.frames)
+        if inputs.offset is not None:
+            return times, Clock(self.stream.facts.span_us[0] + inputs.offset * 1e6)
+        if listed is None and self.own:
+            listed = self.own.times_us
+            if self.own is not self.frames:
+                self.notes.append(f"frame times taken from {self.stream.path.name}")
+        if listed is None and inputs.align and (listed := self._trigger_times(times)) is not None:
+            self.notes.append(f"frame times taken from {len(listed)} trigger events")
+        same_take = self.saved.clock if self.saved and self.saved.take == self.identity else None
+        return (times, same_take) if listed is None else (listed - listed[0], same_take or Clock(int(listed[0])))
+
+    def _trigger_times(self, times: np.ndarray) -> np.ndarray | None:
+        """Triggers, if there is one per frame and they are spaced as the frames are, at whatever rate."""
+        triggers = np.unique(np.array(self.stream.source.triggers_us, np.int64))
+        if len(triggers) != len(times) or len(times) < 3:
+            return None
+        ratios = np.diff(triggers) / np.diff(times)
+        return triggers if ratios.max() < 1.2 * ratios.min() else None
+
+    def _assumed_geometry(self) -> Geometry:
+        if self.saved:
+            return self.saved.geometry
+        (height, width), sensor = self.frames.size, self.stream.facts.size
+        unstated = (
+            self.stream.source.size is None
+            and sensor[0] <= height < 1.1 * sensor[0]
+            and sensor[1] <= width < 1.1 * sensor[1]
+        )
+        return Geometry(
+            None if sensor == (height, width) or unstated else scaling(sensor[1] / width, sensor[0] / height)
+        )
+
+    def _fit(self, times: np.ndarray, clock: Clock | None) -> Fit | None:
+        """None where the inputs are to be trusted as they are."""
+        inputs, assumed = self.inputs, self._assumed_geometry()
+        one_sensor = self.own is not None and self.stream.source.one_sensor and assumed.to_sensor is None
+        untouched = inputs.timestamps is None and inputs.offset is None
+        stamped = one_sensor and untouched and self.own is not None and self.own.exposures_us is not None
+        if (
+            not inputs.align
+            or stamped
+            or (clock and (len(times) < 2 or (self.saved and self.saved.take == self.identity and untouched)))
+        ):
+            return None
+        try:
+            if len(times) < 2:
+                raise Unaligned("one frame shows no motion")
+            solver = Solver(VideoSignal(self.frames, times), self.stream)
+            fit = None
+            if clock and (self.saved or assumed.to_sensor is None) and clock.shared(solver.video, self.stream):
+                fit = solver.check(clock, assumed, may_move=not (one_sensor or self.saved))
+            if fit is None and one_sensor and untouched:
+                return None
+            fit = fit or self._search(solver, clock)
+        except Unaligned as cause:
+            remedy = "check that they are one take, or pass --offset or --timestamps with --calibration or --no-align"
+            raise EvinterpError(
+                f"{self.frames.path} and {self.stream.path} cannot be aligned: {cause}; {remedy}"
+            ) from None
+        self._report(fit, clock)
+        return fit
+
+    def _search(self, solver: Solver, clock: Clock | None) -> Fit:
+        geometry = self.saved.geometry if self.saved else None
+        try:
+            return solver.find(clock, geometry)
+        except Unaligned:
+            if clock is None:
+                raise
+            return solver.find(None, geometry)
+
+    def _report(self, fit: Fit, given: Clock | None) -> None:
+        if given is None:
+            lead = (fit.clock.offset_us - self.stream.facts.span_us[0]) / 1e6
+            self.notes.append(
+                f"aligned from the content: the first frame is {lead:+.4f} s from the first event (match {fit.agreement.correlation:.2f})"
+            )
+        elif fit.clock != given:
+            self.notes.append(
+                f"frame times moved by {(fit.clock.offset_us - given.offset_us) / 1e3:+.2f} ms, where the events fit clearly better"
+            )
+        if given and not self.saved and fit.geometry.to_sensor is not None:
+            self.notes.append("the events' place in the picture was found from the content")
