@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from zipfile import BadZipFile
 
 # What parsers and their libraries raise on meeting bytes that make no sense.
@@ -19,6 +20,8 @@ PARSE_ERRORS = (
     struct.error,
     zlib.error,
     BadZipFile,
+    TokenError,
+    SyntaxError,
 )
 
 

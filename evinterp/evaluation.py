@@ -64,7 +64,8 @@ def evaluate(
     recording, step = open_recording(given), skip + 1
     if len(recording.frames) < (needed := step + 1 if model == "slowmo" else 2 * step):
         raise EvinterpError(
-            f"{recording.frames.path}: {len(recording.frames)} frames, and --skip {skip} needs {needed}; lower it or use a longer recording"
+            f"{recording.frames.path}: {len(recording.frames)} frames, and --skip {skip} needs {needed}; "
+            "lower it or use a longer recording"
         )
     count, methods = (_interpolations if model == "slowmo" else _restorations)(recording, networks, step)
     scorers, worst, panels, scored = {name: Scorer() for name in methods}, -1.0, {}, 0

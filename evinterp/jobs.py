@@ -57,7 +57,8 @@ class Shutter:
             lengths, origin = self.milliseconds * 1e3, "as given"
             if len(frames) > 1 and lengths > 1.02 * period:
                 raise EvinterpError(
-                    f"--exposure {self.milliseconds:g}: longer than the {period / 1e3:.1f} ms between frames; check it, or pass --capture-fps"
+                    f"--exposure {self.milliseconds:g}: longer than the {period / 1e3:.1f} ms between frames; "
+                    "check it, or pass --capture-fps"
                 )
         elif self.degrees is not None:
             lengths, origin = self.degrees / 360 * period, "as given"
@@ -116,7 +117,8 @@ def slowmo_job(
         LONG_EXPOSURE * timeline.period_us, LONG_EXPOSURE_US
     ):
         job.notes.append(
-            f"exposures last {usual / 1e3:.0f} ms, so motion is blurred; `evinterp deblur --factor {factor}` gives sharp slow motion"
+            f"exposures last {usual / 1e3:.0f} ms, so motion is blurred; "
+            f"`evinterp deblur --factor {factor}` gives sharp slow motion"
         )
     return job
 

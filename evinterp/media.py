@@ -37,7 +37,6 @@ class Look:
     """What a video says about how to show it. Colour codes are those of ITU-T H.273; 2 is unknown."""
 
     matrix: int = 1
-    full_range: bool = False
     primaries: int = 2
     transfer: int = 2
     pixel_aspect: Fraction = Fraction(1)

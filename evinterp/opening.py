@@ -155,7 +155,8 @@ class _Pairing:
         self.inputs, self.frames, self.stream, self.saved, self.notes = inputs, frames, stream, saved, notes
         own = stream.source.frames
         self.own = own if own and (own is frames or _is_export(frames, own)) else None
-        self.identity = f"{len(frames)}-{zlib.crc32(next(frames.read(0, 1)).tobytes()):08x}-{stream.facts.count}-{stream.facts.span_us[0]}"
+        checksum = zlib.crc32(next(frames.read(0, 1)).tobytes())
+        self.identity = f"{len(frames)}-{checksum:08x}-{stream.facts.count}-{stream.facts.span_us[0]}"
         if saved and (saved.frame_size != frames.size or any(np.subtract(stream.facts.size, saved.sensor_size) > 0)):
             sizes = "{}x{} frames and a {}x{} sensor".format(*saved.frame_size[::-1], *saved.sensor_size[::-1])
             raise EvinterpError(
@@ -260,11 +261,13 @@ class _Pairing:
         if given is None:
             lead = (fit.clock.offset_us - self.stream.facts.span_us[0]) / 1e6
             self.notes.append(
-                f"aligned from the content: the first frame is {lead:+.4f} s from the first event (match {fit.agreement.correlation:.2f})"
+                f"aligned from the content: the first frame is {lead:+.4f} s from the first event (match "
+                f"{fit.agreement.correlation:.2f})"
             )
         elif fit.clock != given:
             self.notes.append(
-                f"frame times moved by {(fit.clock.offset_us - given.offset_us) / 1e3:+.2f} ms, where the events fit clearly better"
+                f"frame times moved by {(fit.clock.offset_us - given.offset_us) / 1e3:+.2f} ms, "
+                "where the events fit clearly better"
             )
         if given and not self.saved and fit.geometry.to_sensor is not None:
             self.notes.append("the events' place in the picture was found from the content")

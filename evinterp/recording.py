@@ -38,7 +38,8 @@ class Recording:
         timeline = Timeline(self.frames.times_us, self.frames.rate)
         if not timeline.even and np.diff(self.frames.times_us).max() > LONGEST_GAP * timeline.period_us:
             raise EvinterpError(
-                f"{self.frames.path}: a pause of over {LONGEST_GAP} frame periods; choose one side of it with --start or --end"
+                f"{self.frames.path}: a pause of over {LONGEST_GAP} frame periods; "
+                "choose one side of it with --start or --end"
             )
         return timeline
 

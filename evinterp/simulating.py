@@ -66,7 +66,7 @@ def simulate(
     device: str = "auto",
     progress: Callable[[int, int], None] | None = None,
 ) -> Simulation:
-    """Writes events and every `keep_every`th frame. `noise` is per pixel and second; `lag` and `refractory` are in ms."""
+    """Writes events and every `keep_every`th frame. `noise` is per pixel and second; times are in ms."""
     inputs = Inputs(video, capture_fps=capture_fps, start=start, end=end)
     inputs.check()
     limits = [

@@ -26,12 +26,11 @@ def to_microseconds(times: np.ndarray, unit_us: float) -> np.ndarray:
 
 def event_unit(sample: np.ndarray, last: float, count: int) -> float:
     """The unit of event times, in microseconds, from the first few of them and the last."""
-    for unit in UNITS_US.values():
-        if 1e15 <= float(sample[0]) * unit < 4e15:  # a date from 2001 to 2096
-            return unit
     span = float(last) - float(sample[0])
-    if sample.dtype.kind == "f" and (sample % 1).any() and span < 20_000:
-        return UNITS_US["s"]
+    if sample.dtype.kind == "f" and (sample % 1).any() and (span < 60 or count / span > 200):
+        return UNITS_US["ms"] if 1e12 <= sample[0] < 4e12 else UNITS_US["s"]
+    if sample[0] >= 1e15:  # a date since 2001
+        return UNITS_US["ns"] if sample[0] >= 1e18 else UNITS_US["us"]
     # Taken as microseconds, nanoseconds make a recording both long and quieter than any sensor's noise.
     padded = not (sample % 1000).any() and span > 1e7
     return UNITS_US["ns"] if padded and count / span < 0.05 or span > 1e8 and count / span < 0.004 else UNITS_US["us"]
@@ -118,5 +117,6 @@ def fit_times(path: Path, times: list[Decimal], span_us: tuple[int, int] | None)
             return stamps
     where = f"the events, which run from {span_us[0] / 1e6:.6f} to {span_us[1] / 1e6:.6f} s" if span_us else "a video"
     raise EvinterpError(
-        f"{path}: times from {times[0]} to {times[-1]} fit {where} in none of s, ms, µs and ns; give times on the events' clock"
+        f"{path}: times from {times[0]} to {times[-1]} fit {where} in none of s, ms, µs and ns; "
+        "give times on the events' clock"
     )

@@ -131,10 +131,10 @@ class Rig:
     def times_us(self):
         return START_US + np.rint((self.lead + np.arange(self.frames)) * self.period_us).astype(np.int64)
 
-    def write(self, folder: Path, events_seed=None):
-        """The video and the events; with `events_seed`, the sensor watches another world."""
+    def write(self, folder: Path, events_seed=None, filmed_from=0):
+        """The video and the events. The options make them unrelated: another world, or another time."""
         world, to_sensor = World(self.seed, self.frame_size, self.speed), self.to_sensor
-        video = write_video(folder / "in.mp4", (world.at(index) for index in range(self.frames)))
+        video = write_video(folder / "in.mp4", (world.at(filmed_from + index) for index in range(self.frames)))
         world = world if events_seed is None else World(events_seed, self.frame_size, self.speed)
         times = np.arange(0, self.lead + self.frames - 1 + self.tail, 1 / self.steps)
         shots = (

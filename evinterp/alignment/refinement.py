@@ -68,7 +68,7 @@ class Refinement:
         return Fit(clock, geometry, matcher.agreement(geometry, sums))
 
     def offset(self, fit: Fit, refit: bool, spread: bool = False) -> Fit:
-        """Climbs to the best offset. Under a pan, offset and shift trade off, so `refit` fits each offset's geometry."""
+        """Climbs to the best offset. `refit` fits each one's geometry, as offset and shift trade off in a pan."""
         for _ in range(_MOST_RECENTRINGS):
             if not (shared := fit.clock.shared(self.video, self.stream)):
                 break
@@ -106,14 +106,13 @@ class Refinement:
         curve = tuple(sorted((each.clock.offset_us, each.agreement.correlation) for each in tried.values()))
         return replace(tried[best()], clock=fit.clock.shifted(summit * step_us), curve=curve)
 
-    def lag(self, clock: Clock, geometry: Geometry, pair: FramePair) -> tuple[float, float]:
-        """By how much one pair alone would move the offset, and its correlation then."""
+    def lag(self, clock: Clock, geometry: Geometry, pair: FramePair) -> tuple[float, float, float]:
+        """By how much one pair alone would move the offset, and its correlation after and before that."""
         matcher, steps = self._matcher([pair], geometry, MIDDLE_SIZE), range(-STEPS * 3 // 4, STEPS * 3 // 4 + 1)
         shifts = _Shifts(matcher.grid, clock.window(pair), self.video.period_us)
         scores = matcher.agreement(geometry, np.stack([shifts.at(step) for step in steps])).by_pair
-        return _summit(dict(zip(steps, scores.tolist(), strict=True))) * self.video.period_us / STEPS, float(
-            scores.max()
-        )
+        by_step = dict(zip(steps, scores.tolist(), strict=True))
+        return _summit(by_step) * self.video.period_us / STEPS, max(by_step.values()), by_step[0]
 
     def drift(self, fit: Fit) -> Clock:
         """Follows the offset outwards from the middle, refitting a line each time the reach doubles."""
@@ -124,7 +123,7 @@ class Refinement:
         waiting, found = busiest(pairs, 32), []
         while waiting:
             for pair in [pair for pair in waiting if abs(pair.start_us - middle) <= reach]:
-                lag, score = self.lag(clock, fit.geometry, pair)
+                lag, score, _ = self.lag(clock, fit.geometry, pair)
                 if score > fit.agreement.correlation / 2:
                     found.append(
                         (

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from evinterp.alignment.clock import FEWEST_PAIRS, Clock, central, likely_offsets
+from evinterp.alignment.clock import FEWEST_PAIRS, Clock, busiest, central, likely_offsets
 from evinterp.alignment.matcher import Matcher
 from evinterp.alignment.refinement import FINE_SIZE, MIDDLE_SIZE, Fit, Refinement
 from evinterp.alignment.search import GeometrySearch
@@ -131,7 +131,16 @@ class Solver:
             else fit.geometry
         )
         fit = replace(self.refine.geometry(fit.clock, geometry, {MIDDLE_SIZE: 0}, spread=True), curve=fit.curve)
-        return fit if _convincing(fit) else None
+        return fit if _convincing(fit) and (near is not None or self._in_step(fit)) else None
+
+    def _in_step(self, fit: Fit) -> bool:
+        """Another moment of the same scene can match well on average, but then each pair wants its own offset."""
+        shared = fit.clock.shared(self.video, self.stream)
+        if len(shared) < min(2 * FEWEST_PAIRS, 0.7 * len(self.video.pairs)) and fit.agreement.correlation < 0.8:
+            return False
+        lags = [self.refine.lag(fit.clock, fit.geometry, pair) for pair in busiest(shared, 8)]
+        astray = [abs(lag) > self.video.period_us / 8 and after > before + 0.01 for lag, after, before in lags]
+        return sum(astray) <= len(astray) / 4
 
     def check(self, clock: Clock, geometry: Geometry, may_move: bool) -> Fit | None:
         """The given alignment, corrected where the events clearly fit better; None if they plainly do not fit."""

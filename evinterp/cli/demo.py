@@ -15,6 +15,7 @@ def demo(
         result = evinterp.demo(**given, progress=progress)
     say(f"Wrote {result.output}: input, events, without events, with events.", quiet)
     say(
-        f"Against the true frames: {result.psnr_without_events:.1f} dB without events, {result.psnr_with_events:.1f} dB with them.",
+        f"Against the true frames: {result.psnr_without_events:.1f} dB without events, "
+        f"{result.psnr_with_events:.1f} dB with them.",
         quiet,
     )

@@ -22,10 +22,12 @@ def info(
     say(f"{facts['file']}: {facts['format']} with {', '.join(facts['streams'])}")
     if events := facts["events"]:
         say(
-            f"Events:     {events['count']:,} ({events['positive']:,} positive), {events['width']}x{events['height']}, {events['rate_per_s'] or 0:,} a second"
+            f"Events:     {events['count']:,} ({events['positive']:,} positive), "
+            f"{events['width']}x{events['height']}, {events['rate_per_s'] or 0:,} a second"
         )
         say(
-            f"            {events['duration_s']:.3f} s, from {events['start_us'] / 1e6:.6f} to {events['end_us'] / 1e6:.6f} s"
+            f"            {events['duration_s']:.3f} s, "
+            f"from {events['start_us'] / 1e6:.6f} to {events['end_us'] / 1e6:.6f} s"
         )
         say(f"Hot pixels: {events['hot_pixels']}")
         say(f"Gaps:       {events['gaps']}")
@@ -33,10 +35,12 @@ def info(
         kind = ("colour" if frames["colour"] else "grey") + ", over 8 bits" * frames["deep"]
         spacing = "" if frames["evenly_spaced"] else ", unevenly spaced"
         say(
-            f"Frames:     {frames['count']:,}, {frames['width']}x{frames['height']}, {kind}, {frames['fps']:g} fps{spacing}"
+            f"Frames:     {frames['count']:,}, {frames['width']}x{frames['height']}, {kind}, "
+            f"{frames['fps']:g} fps{spacing}"
         )
         say(
-            f"            {frames['duration_s']:.3f} s, from {frames['start_us'] / 1e6:.6f} to {frames['end_us'] / 1e6:.6f} s"
+            f"            {frames['duration_s']:.3f} s, "
+            f"from {frames['start_us'] / 1e6:.6f} to {frames['end_us'] / 1e6:.6f} s"
         )
         exposure = frames["exposure_us"]
         say(

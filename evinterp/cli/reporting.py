@@ -85,7 +85,8 @@ def say_summary(summary: "Summary", quiet: bool) -> None:
     say_notes(summary.notes, quiet)
     played = "" if summary.encoding == "PNG" else f", {float(summary.fps):.6g} fps"
     say(
-        f"Wrote {summary.frames} frames to {summary.output} ({summary.encoding}{played}) in {summary.seconds:.1f} s on {summary.device}.",
+        f"Wrote {summary.frames} frames to {summary.output} ({summary.encoding}{played}) in {summary.seconds:.1f} "
+        f"s on {summary.device}.",
         quiet,
     )
     say(f"Mode: {summary.mode}.", quiet)

@@ -42,7 +42,8 @@ def find_source(path: Path, camera: str | None = None) -> Source | None:
 def open_source(path: Path, camera: str | None = None) -> Source:
     if (source := find_source(path, camera)) is None:
         raise EvinterpError(
-            f"{path}: not an event recording; pass AEDAT4, HDF5, Prophesee RAW, npz or UTF-8 `t x y p` text (a video goes to --frames)"
+            f"{path}: not an event recording; pass AEDAT4, HDF5, Prophesee RAW, "
+            "npz or UTF-8 `t x y p` text (a video goes to --frames)"
         )
     return source
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from evinterp.errors import EvinterpError
 from evinterp.events.ddd import open_ddd
+from evinterp.events.hdf5_guard import GuardedFile
 from evinterp.events.source import CHUNK_EVENTS, Source, choose_camera, columns_to_events, name_columns, time_first
 from evinterp.media import Events, Frames, stored_frames
 from evinterp.timestamps import UNITS_US, event_unit, to_microseconds
@@ -33,7 +34,7 @@ class _Columns(NamedTuple):
 
 
 def open_hdf5(path: Path, camera: str | None) -> Source:
-    file = h5py.File(path, "r", locking=False)
+    file = h5py.File(GuardedFile(path), "r")
     if "dvs/data" in file:
         return open_ddd(path, file["dvs/data"])
     found = dict(_find_events(file))
@@ -98,7 +99,8 @@ def _check_storage(path: Path, dataset: Any) -> None:
     for code, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
         if code == _ECF_FILTER:
             raise EvinterpError(
-                f"{path}: {dataset.name} uses Prophesee's ECF codec, which evinterp cannot read; pass the RAW file instead"
+                f"{path}: {dataset.name} uses Prophesee's ECF codec, which evinterp cannot read; "
+                "pass the RAW file instead"
             )
         if not h5py.h5z.filter_avail(code):
             try:

@@ -19,7 +19,8 @@ def open_raw(path: Path) -> Source:
     found = re.search(r"^% (?:evt ([23])\.0|format EVT([23])\b)", header, re.MULTILINE)
     if not found:
         raise EvinterpError(
-            f"{path}: a Prophesee file that is not EVT 2.0 or 3.0; convert it to one of those, or to CSV, with Metavision"
+            f"{path}: a Prophesee file that is not EVT 2.0 or 3.0; convert it to one of those, or to CSV, "
+            "with Metavision"
         )
     source = Source(path, f"Prophesee RAW (EVT {found[1] or found[2]})", [])
     source.chunks = _chunks(source)

@@ -60,7 +60,8 @@ class EventStream:
             for verb, (what, count) in zip(verbs, self.repairs.items(), strict=True)
             if count
         ]
-        return [*self.source.notes, *repairs]
+        hot = [f"masked {self.facts.hot_count} hot pixels"] if self.facts.hot_count else []
+        return [*self.source.notes, *repairs, *hot]
 
     def between(self, start_us: int, end_us: int, backwards: bool = False) -> Iterator[Events]:
         """Blocks of the events from `start_us` up to, not including, `end_us`, without hot pixels.
@@ -133,7 +134,8 @@ class EventStream:
         )
         if lag.max() > MOST_DISORDER_US:
             raise EvinterpError(
-                f"{self.path}: its clock jumps back by {lag.max() / 1e6:.3g} s; split the recording there, or sort its events by time"
+                f"{self.path}: its clock jumps back by {lag.max() / 1e6:.3g} s; split the recording there, "
+                "or sort its events by time"
             )
         tally["out of order"] += int(np.count_nonzero(lag))
         return events[np.argsort(events.t, kind="stable")]

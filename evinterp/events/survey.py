@@ -72,7 +72,7 @@ class Survey:
         activity = np.pad(self._activity, [(0, size[0] - height), (0, size[1] - width)])
         counts = activity.astype(np.float32)
         around = (cv2.boxFilter(counts, -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT) - counts) / 8
-        hot = counts > 30 + 8 * np.maximum(around, counts.mean())
+        hot = counts > 30 + 6 * np.maximum(around, counts.mean())
         count, span = int(activity.sum()), self._span or (0, 0)
         silences = np.concatenate(self._silences)
         lengths = np.diff(silences)[:, 0]

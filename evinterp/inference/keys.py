@@ -60,7 +60,7 @@ def cut_evidence(start: Tensor, end: Tensor, forward: Tensor, backward: Tensor) 
 
 def is_cut(start: Tensor, end: Tensor, forward: Tensor, backward: Tensor) -> bool:
     difference, likeness, mutual = cut_evidence(start, end, forward, backward)
-    return difference > 0.05 and likeness + mutual < 0.7
+    return difference > 0.035 and likeness + mutual < 0.78
 
 
 def without_repeats(images: Iterable[np.ndarray], dropped: list[int]) -> Iterator[tuple[int, np.ndarray]]:
@@ -75,7 +75,7 @@ def without_repeats(images: Iterable[np.ndarray], dropped: list[int]) -> Iterato
         )
         small = small.astype(np.float32) * (255 / np.iinfo(image.dtype).max)
         change = np.inf if previous is None else float(np.abs(small - previous).max())
-        if change < min(4, motion / 10) and len(held) < LONGEST_REPEAT:
+        if motion > 10 and change < min(4, motion / 10) and len(held) < LONGEST_REPEAT:
             held.append((index, image))
             continue
         if change > motion / 3:

@@ -143,7 +143,8 @@ def _split_all(recordings: list[Recording], device: torch.device, span: int) -> 
     for recording in recordings:
         if len(recording.frames) < 2 * span:
             raise EvinterpError(
-                f"{recording.frames.path}: {len(recording.frames)} frames are too few to train on and hold some out; {2 * span} are needed"
+                f"{recording.frames.path}: {len(recording.frames)} frames are too few to train on and hold some "
+                f"out; {2 * span} are needed"
             )
         parts, held = split(recording, device, span)
         training += parts

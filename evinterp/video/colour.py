@@ -36,7 +36,7 @@ def matrix_of(frame: av.VideoFrame) -> int:
     return BT709 if frame.width >= 1280 or frame.height > 576 else BT601
 
 
-def is_full_range(frame: av.VideoFrame) -> bool:
+def _is_full_range(frame: av.VideoFrame) -> bool:
     tagged = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
     return tagged and not frame.format.is_rgb and not is_grey(frame.format)
 
@@ -54,7 +54,7 @@ class Converter:
     def to_array(self, frame: av.VideoFrame, like: av.VideoFrame) -> np.ndarray:
         """[height, width, channel], in the size and depth of `like` should a stream change midway."""
         grey, matrix = is_grey(like.format), _MATRICES[matrix_of(frame)]
-        limited = frame.color_range == ColorRange.MPEG if grey else not (frame.format.is_rgb or is_full_range(frame))
+        limited = frame.color_range == ColorRange.MPEG if grey else not (frame.format.is_rgb or _is_full_range(frame))
         converted = self._reformatter.reformat(
             frame,
             like.width,
@@ -82,9 +82,10 @@ class Converter:
             dst_colorspace=_MATRICES[look.matrix],
             interpolation=Interpolation.BILINEAR | Interpolation.ACCURATE_RND,
             src_color_range=ColorRange.JPEG,
-            dst_color_range=output_range(format, look),
+            dst_color_range=output_range(format),
         )
 
 
-def output_range(format: av.VideoFormat, look: Look) -> ColorRange:
-    return ColorRange.JPEG if look.full_range or format.is_rgb or is_grey(format) else ColorRange.MPEG
+def output_range(format: av.VideoFormat) -> ColorRange:
+    """YUV is written in limited range, which every player shows alike."""
+    return ColorRange.JPEG if format.is_rgb or is_grey(format) else ColorRange.MPEG

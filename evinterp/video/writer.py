@@ -167,7 +167,7 @@ class _Encoder:
         context, look = stream.codec_context, self.look
         context.thread_type, context.sample_aspect_ratio = "AUTO", look.pixel_aspect
         context.colorspace = 0 if av.VideoFormat(pixels).is_rgb else look.matrix
-        context.color_range = output_range(av.VideoFormat(pixels), look)
+        context.color_range = output_range(av.VideoFormat(pixels))
         context.color_primaries, context.color_trc = look.primaries, look.transfer
         if name == "hevc" and quick_start:
             context.codec_tag = "hvc1"  # Apple's players know HEVC by no other tag

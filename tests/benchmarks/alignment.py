@@ -10,11 +10,11 @@ from evinterp.opening import Inputs, open_recording
 from tests.rigs import Rig
 
 
-def attempt(rig, folder, events_seed=None):
+def attempt(rig, folder, **unrelated):
     """The errors in pixels and periods, or the reason for refusing."""
     if not (folder / "events.h5").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        rig.write(folder, events_seed)
+        rig.write(folder, **unrelated)
     try:
         return rig.errors(open_recording(Inputs(folder / "in.mp4", folder / "events.h5", capture_fps=rig.capture_fps)))
     except EvinterpError as error:
@@ -41,9 +41,12 @@ def main():
             print(f"rig {seed}: {result[0]:.2f} px, {result[1]:.1%} of a period", flush=True)
         for seed in range(options.unrelated):
             rig = replace(Rig.draw(1000 + seed), frames=4 + seed, lead=2 + seed / 2, tail=2)
-            accepted += not isinstance(attempt(rig, root / f"unrelated-{seed}", events_seed=2000 + seed), str)
+            # Every other pair shows the same scene at another time, which is the harder to refuse.
+            unrelated = {"events_seed": 2000 + seed} if seed % 2 else {"filmed_from": 500}
+            accepted += not isinstance(attempt(rig, root / f"unrelated-{seed}", **unrelated), str)
     print(
-        f"{good} of {options.rigs} within 1 px and 5% of a period; {gross} grossly wrong; {accepted} of {options.unrelated} unrelated pairs accepted"
+        f"{good} of {options.rigs} within 1 px and 5% of a period; {gross} grossly wrong; "
+        f"{accepted} of {options.unrelated} unrelated pairs accepted"
     )
 
 

@@ -1,0 +1,161 @@
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+import evinterp
+from evinterp.events.writers import Shot, write_recording
+from evinterp.inference.exposures import measure_shutter
+from evinterp.inference.tiles import Budget
+from evinterp.media import Events
+from evinterp.models.blur import KNOTS
+from evinterp.models.blur_motion import affine_part, settle_direction
+from evinterp.models.exposure import frames_only
+from evinterp.models.imaging import pixel_grid
+from evinterp.opening import Inputs, open_recording
+from evinterp.simulating import START_US, watch
+from evinterp.simulation.dice import Dice
+from evinterp.simulation.patterns import fallen_leaves
+from evinterp.simulation.sensor import SensorSettings
+from tests.conftest import CPU, psnr
+from tests.rigs import write_video
+
+WALL = cv2.GaussianBlur(fallen_leaves(3, 200, 400), (0, 0), 0.6)
+PERIOD_US = 40_000
+
+
+def view(time, size=(128, 160)):
+    return cv2.warpAffine(
+        WALL,
+        np.array([[1, 0, -40 - 10 * time - 0.3 * time**2], [0, 1, -20 - 3 * time]]),
+        size[::-1],
+        flags=cv2.INTER_CUBIC,
+    )
+
+
+def blurred(time, shutter=1.0, size=(128, 160)):
+    return (
+        np.mean([view(time + shutter * phase, size) for phase in (np.arange(15) - 7) / 15], 0).round().astype(np.uint8)
+    )
+
+
+def blurry_video(times, shutter=1.0, size=(128, 160)):
+    return write_video(Path("in.mkv"), (blurred(time, shutter, size) for time in times), 25, "ffv1")
+
+
+def blurry_recording(path, count=3, shutter=0.8, gaps=False):
+    shots = (Shot(START_US + step * PERIOD_US // 16, 0, view(step / 16)) for step in range(-12, 16 * count))
+    events = Events.join([item for item in watch(shots, SensorSettings(), Dice(0, CPU)) if isinstance(item, Events)])
+    if gaps:
+        events = events[np.abs(((events.t - START_US) / PERIOD_US + 0.5) % 1 - 0.5) < shutter / 2]
+    frames = [
+        Shot(START_US + time * PERIOD_US, int(shutter * PERIOD_US), blurred(time, shutter)) for time in range(count)
+    ]
+    write_recording(Path(path), (128, 160), [events, *frames])
+    return path
+
+
+def travel(frames):
+    """How far the picture moves left from each frame to the next."""
+    greys = [frame.mean(2).astype(np.float32) for frame in frames]
+    criteria = cv2.TERM_CRITERIA_COUNT, 30, 0
+    return np.array(
+        [
+            cv2.findTransformECC(b, a, np.eye(2, 3, dtype="f4"), cv2.MOTION_TRANSLATION, criteria)[1][0, 2]
+            for a, b in zip(greys, greys[1:], strict=False)
+        ]
+    )
+
+
+def test_blur_is_removed():
+    sharp, truth = list(evinterp.deblur_frames(blurry_video(range(4)))), [view(time) for time in range(4)]
+    assert psnr(sharp, truth) > psnr(map(blurred, range(4)), truth) + 2
+
+
+@pytest.mark.parametrize("shutter", [0, 0.5, 0.75, 1])
+def test_the_shutter_is_estimated(shutter):
+    recording = open_recording(Inputs(blurry_video(range(4), shutter)))
+    assert measure_shutter(recording, CPU) == pytest.approx(shutter, abs=0.08)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("shutter", [1, 0.6])
+def test_motion_neither_reverses_nor_jumps(direction, shutter):
+    frames = list(
+        evinterp.deblur_frames(
+            blurry_video(range(3)[::direction], shutter), factor=5, extrapolate=True, shutter=360 * shutter
+        )
+    )
+    steps = travel(frames) * direction
+    assert len(frames) == 15 and steps.min() > 0 and steps.max() < 1.3 * 11 / 5 and steps[2:-2].min() > 0.7 * 10 / 5
+
+
+def test_the_flow_rule_reverses_a_backward_path():
+    image, flow = torch.zeros(1, 1, 16, 16), torch.ones(1, 2, 4, 4) * 5
+    exposure = frames_only(image, [(image, -flow), (image, flow)], 1.0)
+    forward = flow[:, None] * torch.tensor(KNOTS).view(1, 4, 1, 1, 1)
+    assert torch.equal(settle_direction(forward, exposure), forward) and torch.equal(
+        settle_direction(forward.flip(1), exposure), forward
+    )
+
+
+def test_the_affine_part_ignores_unweighted_local_motion():
+    affine = (pixel_grid(16, 24, CPU).flip(1) * 0.1 + 2)[:, None].repeat(1, 4, 1, 1, 1)
+    local, weight = affine.clone(), torch.ones(1, 1, 16, 24)
+    local[..., :4, :4], weight[..., :4, :4] = 30, 0
+    assert (affine_part(local, weight) - affine).abs().max() < 0.01
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_events_help(gaps):
+    path, truth = blurry_recording("in.aedat4", gaps=gaps), [view(index / 4) for index in range(9)]
+    with_events = list(evinterp.deblur_frames(path, factor=4))
+    without = list(evinterp.deblur_frames(blurry_video(range(3), 0.8), factor=4, shutter=288))
+    assert psnr(with_events, truth) > psnr(without, truth) + 1 and travel(with_events).min() > 1.5
+
+
+def test_exposures_are_read_and_slowmo_points_here(run):
+    path = blurry_recording("in.h5", count=2)
+    assert "exposure 32.0 ms (288° shutter), from the file" in run("deblur", path)
+    assert "evinterp deblur --factor 2" in run("slowmo", "--events", path, "--factor", 2)
+
+
+@pytest.mark.parametrize("times, options", [([0, 1, 2], {}), ([0, 0, 0], {"shutter": 360}), ([0], {"exposure": 20})])
+def test_sharp_or_still_footage_is_left_alone(times, options):
+    noise = np.random.default_rng(0).normal(0, 2, (len(times), 128, 160, 3))
+    images = [(view(time) + grain).clip(0, 255).astype(np.uint8) for time, grain in zip(times, noise, strict=True)]
+    assert psnr(evinterp.deblur_frames(write_video(Path("in.mkv"), images, codec="ffv1"), **options), images) >= 40
+
+
+@pytest.mark.parametrize(
+    "count, options, expected",
+    [
+        (1, {"extrapolate": True}, 7),
+        (1, {"factor": 4}, 1),
+        (2, {"factor": 2.5}, 4),
+        (2, {"factor": 4, "extrapolate": True}, 8),
+    ],
+)
+def test_frame_counts(count, options, expected):
+    assert (
+        len(list(evinterp.deblur_frames(blurry_video(range(count), size=(30, 50)), shutter=360, **options))) == expected
+    )
+
+
+def test_nothing_crosses_a_cut():
+    first, second = [blurred(time) for time in range(2)], [255 - blurred(time)[::-1] for time in range(2)]
+    paths = [
+        write_video(Path(f"{index}.mkv"), images, codec="ffv1")
+        for index, images in enumerate([first, second, first + second])
+    ]
+    *apart, joined = (list(evinterp.deblur_frames(path, factor=3, extrapolate=True, shutter=360)) for path in paths)
+    np.testing.assert_allclose(joined, apart[0] + apart[1], atol=1)
+
+
+def test_tiles_match_the_whole(monkeypatch):
+    path = blurry_video(range(2), size=(64, 336))
+    whole = list(evinterp.deblur_frames(path, shutter=360))
+    monkeypatch.setattr(Budget, "of", lambda device: Budget(2 * 128**2, 1, 1))
+    assert psnr(evinterp.deblur_frames(path, shutter=360), whole) > 48
