@@ -56,6 +56,7 @@ def _keep_freed_memory() -> None:
 
 def main() -> None:
     _keep_freed_memory()
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # a spinning thread takes a core from the other stages
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unfinished files are removed
     app(prog_name="evinterp")

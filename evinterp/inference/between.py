@@ -64,7 +64,7 @@ class Renderer:
         events = EventPair(lumas, (maps.rows(0, 1), maps.rows(-1, None)), coverage)
         step = max(1, self.budget.batch // (height * width))
         for first in range(0, len(times), step):
-            time = torch.tensor(times[first : first + step], device=self.device).view(-1, 1, 1, 1)
+            time = torch.tensor(times[first : first + step], dtype=torch.float32, device=self.device).view(-1, 1, 1, 1)
             draw = partial(
                 self._draw, pair, events, maps.rows(1 + first, 1 + first + len(time)), time, span is not None
             )

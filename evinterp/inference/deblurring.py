@@ -2,24 +2,29 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from evinterp.inference.between import Renderer
-from evinterp.inference.exposures import Exposures
+from evinterp.inference.exposures import Exposures, with_neighbours
 from evinterp.inference.keys import Key, key_frame, linked_keys
 from evinterp.inference.prefetch import prefetch
 from evinterp.inference.slow_motion import SlowMotion
 from evinterp.inference.tiles import tiled
+from evinterp.inference.workers import in_parallel, worker_count
 from evinterp.models.deblurrer import Deblurrer
 from evinterp.models.exposure import Exposure
 from evinterp.models.matching import FLOW_SCALE, dense_flow
 from evinterp.models.pair import Pair, Window
 from evinterp.recording import Recording
 from evinterp.tensors import to_images
+
+_MEMORY_RATIO = 2  # restoring a pixel takes about this much more memory than interpolating one
 
 
 class _Restored(NamedTuple):
@@ -47,7 +52,7 @@ class Deblurring(SlowMotion):
         super().__init__(recording, renderer, find_cuts)
         self.network, self.exposures = network, Exposures(recording, lengths_us, self.events)
         self.with_events = sum(map(self.exposures.has_events, range(len(recording.frames))))
-        self._restored: dict[int, _Restored] = {}
+        self._restored = WeakKeyDictionary[Key, _Restored]()  # each lasts as long as its key is in use
 
     def middles(self) -> Iterator[np.ndarray]:
         """One sharp frame for each input frame."""
@@ -57,15 +62,16 @@ class Deblurring(SlowMotion):
     def _restore_all(self) -> Generator[tuple[Key, _Restored], None, None]:
         frames = self.recording.frames
         blurry = linked_keys(enumerate(frames.read(0, len(frames))), self.renderer.device, self._find_cuts)
-        with closing(prefetch(blurry, 1)) as keys:
-            for key, exposure in self.exposures.of(keys):
-                restored = self.renderer.retrying(self._restore, exposure)
-                yield (
-                    Key(key.index, to_images(restored.sharp, key.array)[0], restored.sharp, key.backward, key.forward),
-                    restored,
-                )
 
-    @torch.inference_mode()
+        @torch.inference_mode()
+        def restore(trio: tuple[Key | None, Key, Key | None]) -> tuple[Key, _Restored]:
+            key, restored = trio[1], self.renderer.retrying(self._restore, self.exposures.of(*trio))
+            return replace(key, array=to_images(restored.sharp, key.array)[0], image=restored.sharp), restored
+
+        workers = worker_count(self.renderer.device, _MEMORY_RATIO * frames.size[0] * frames.size[1])
+        with closing(prefetch(blurry, 1)) as keys:
+            yield from in_parallel(restore, with_neighbours(keys), workers)
+
     def _restore(self, exposure: Exposure) -> _Restored:
         path = self.network.motion(exposure)
 
@@ -73,25 +79,25 @@ class Deblurring(SlowMotion):
             return self.network(exposure.crop(*window), window.crop(path, FLOW_SCALE)).image
 
         sharp = (
-            tiled(draw, exposure.blurry.shape, self.renderer.budget.tile // 2)
+            tiled(draw, exposure.blurry.shape, self.renderer.budget.tile // _MEMORY_RATIO)
             if exposure.shutter > 0
             else exposure.blurry
         )
         return _Restored(exposure, path, sharp.clamp(0, 1))
 
     def _keys(self) -> Generator[Key, None, None]:
-        cuts: set[int] = set()
+        """Flows are found anew between the sharp frames; the cuts are those found between the blurry ones."""
+        waiting: dict[int, tuple[Key, _Restored]] = {}
 
         def sharp_frames() -> Iterator[tuple[int, np.ndarray]]:
             for key, restored in self._restore_all():
-                self._restored.pop(key.index - 3, None)
-                self._restored[key.index] = restored
-                cuts.update([key.index] if key.backward is None else [])
+                waiting[key.index] = key, restored
                 yield key.index, key.array
 
         for key in linked_keys(sharp_frames(), self.renderer.device, find_cuts=False):
-            key.backward = None if key.index in cuts else key.backward
-            key.forward = None if key.index + 1 in cuts else key.forward
+            blurry, self._restored[key] = waiting.pop(key.index)
+            key.backward = None if blurry.backward is None else key.backward
+            key.forward = None if blurry.forward is None else key.forward
             yield key
 
     def _phase(self, key: Key, position: float) -> float:
@@ -101,7 +107,7 @@ class Deblurring(SlowMotion):
     @torch.inference_mode()
     def _latent(self, key: Key, phase: float) -> Tensor:
         """The frame at a phase of one exposure; beyond its ends, the frame there."""
-        exposure, path, sharp = self._restored[key.index]
+        exposure, path, sharp = self._restored[key]
         return self.network.latent(exposure, path, sharp, sharp.new_full((1, 1, 1, 1), min(max(phase, -0.5), 0.5)))
 
     def _latents(self, key: Key, positions: list[float]) -> Iterator[np.ndarray]:

@@ -1,7 +1,6 @@
 """Gathers what the deblurrer needs about each frame of a recording."""
 
 from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 import torch
@@ -51,22 +50,23 @@ def measure_shutter(recording: Recording, device: torch.device) -> float:
     return estimate_shutter(samples())
 
 
+def with_neighbours(keys: Iterator[Key]) -> Iterator[tuple[Key | None, Key, Key | None]]:
+    before, key = None, next(keys)
+    for after in keys:
+        yield before, key, after
+        before, key = key, after
+    yield before, key, None
+
+
 class Exposures:
     def __init__(self, recording: Recording, lengths_us: np.ndarray, events: EventTensors | None) -> None:
         self.recording, self.lengths_us, self.events = recording, lengths_us, events
-
-    def of(self, keys: Iterator[Key]) -> Iterator[tuple[Key, Exposure]]:
-        before, key = None, next(keys)
-        for after in chain(keys, [None]):
-            yield key, self._exposure(before, key, after)
-            if after is not None:
-                before, key = key, after
 
     def has_events(self, index: int) -> bool:
         middle, half = int(self.recording.frames.times_us[index]), max(self.lengths_us[index], 1) / 2
         return self.events is not None and self.events.stream.covers(middle - half, middle + half)
 
-    def _exposure(self, before: Key | None, key: Key, after: Key | None) -> Exposure:
+    def of(self, before: Key | None, key: Key, after: Key | None) -> Exposure:
         times, period = self.recording.frames.times_us, self.recording.timeline.period_us
         sides: list[tuple[Tensor, Tensor] | None] = []
         spans = []

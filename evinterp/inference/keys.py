@@ -16,7 +16,7 @@ from evinterp.tensors import to_tensor
 LONGEST_REPEAT = 3  # a longer run of equal frames is a still scene
 
 
-@dataclass
+@dataclass(eq=False)
 class Key:
     """A flow is None where there is no such neighbour, or a cut lies between."""
 

@@ -1,5 +1,6 @@
 """Slow motion from a whole recording, one pair of frames at a time."""
 
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,10 +11,12 @@ import numpy as np
 from evinterp.inference.between import Renderer, Span
 from evinterp.inference.keys import Key, key_frame, linked_keys, without_repeats
 from evinterp.inference.prefetch import prefetch
+from evinterp.inference.workers import in_parallel, worker_count
 from evinterp.models.pair import Pair
 from evinterp.recording import Recording
 from evinterp.tensors import EventTensors, to_images
 
+FRAMES_PER_PIECE = 8
 FURTHEST_EXTRAPOLATION = 2.0  # in spans of the last pair, from its first frame
 
 
@@ -50,19 +53,32 @@ class SlowMotion:
         self._find_cuts = find_cuts and not self.events
 
     def frames(self, positions: Iterable[float], extrapolate: bool = False) -> Iterator[np.ndarray]:
-        queue, before = Positions(positions), None
+        queue, size = Positions(positions), self.recording.frames.size
         with closing(self._keys()) as keys:
-            start = next(keys)
-            yield from self._lead_in(start, queue.before(0))
-            for end in keys:
-                if start.forward is None:
-                    self.tally.cuts.append(end.index)
-                yield from self._stretch(start, end, queue.before(end.index))
-                before, start = start, end
-        rest = queue.before(np.inf)
-        beyond = [position for position in rest if position > start.index] if extrapolate else []
-        yield from repeat(start.array, len(rest) - len(beyond))
-        yield from self._continuation(before, start, beyond)
+            latest = deque([next(keys)], 2)
+            yield from self._lead_in(latest[0], queue.before(0))
+            workers = worker_count(self.renderer.device, size[0] * size[1])
+            for images in in_parallel(list, self._stretches(latest, keys, queue), workers):
+                yield from images
+        rest, last = queue.before(np.inf), latest.pop()
+        beyond = [position for position in rest if position > last.index] if extrapolate else []
+        yield from repeat(last.array, len(rest) - len(beyond))
+        yield from self._continuation(latest[0] if latest else None, last, beyond)
+
+    def _stretches(self, latest: deque[Key], keys: Iterator[Key], queue: Positions) -> Iterator[Iterator[np.ndarray]]:
+        """Pieces of work, each of which runs when it is read. `latest` follows the last two keys."""
+        for key in keys:
+            latest.append(key)
+            start, end = latest
+            positions = queue.before(end.index)
+            if start.forward is None:
+                self.tally.cuts.append(end.index)
+            elif positions and positions[-1] > start.index:
+                has_events = self._span(start, end) is not None
+                self.tally.with_events += has_events
+                self.tally.without_events += not has_events
+            for first in range(0, len(positions), FRAMES_PER_PIECE):
+                yield self._stretch(start, end, positions[first : first + FRAMES_PER_PIECE])
 
     def _keys(self) -> Generator[Key, None, None]:
         images = self.recording.frames.read(0, len(self.recording.frames))
@@ -76,10 +92,9 @@ class SlowMotion:
         new = [] if start.forward is None else [position for position in positions if position > start.index]
         yield from repeat(start.array, len(positions) - len(new))
         if new:
-            span = self._span(start, end)
-            self.tally.with_events += span is not None
-            self.tally.without_events += span is None
-            yield from self._draw(start, end, [self._time(start, end, position) for position in new], span)
+            yield from self._draw(
+                start, end, [self._time(start, end, position) for position in new], self._span(start, end)
+            )
 
     def _continuation(self, before: Key | None, last: Key, positions: list[float]) -> Iterator[np.ndarray]:
         """Frames past the last, for as long as there are events or, with none, motion to go by."""

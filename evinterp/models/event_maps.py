@@ -111,8 +111,10 @@ def event_maps(blocks: Iterable[EventBlock], times: Sequence[float], view: Senso
     ordered = sorted(set(times))
     start, span = ordered[0] - CONTEXT, ordered[-1] - ordered[0] + 2 * CONTEXT
     counts, last, first = _bin(blocks, ordered, start, span, view)
-    now = (torch.tensor(ordered, device=view.device) - start)[:, None]
-    planes = [counts[:, 1], counts[:, 0], *_timing(last, first, now, span)]
+    timing = torch.empty(len(ordered), 3, last.shape[1], device=view.device)
+    for row, time in enumerate(ordered):  # a row at a time stays in the cache
+        torch.stack(_timing(last[row], first[row], time - start, span), out=timing[row])
+    planes = [counts[:, 1], counts[:, 0], *timing.unbind(1)]
     if list(times) != ordered:
         planes = [plane[[ordered.index(time) for time in times]] for plane in planes]
     return EventMaps(*(view.to_frames(plane.unflatten(1, (1, *view.size))) for plane in planes))
@@ -145,7 +147,7 @@ def _bin(
     return counts.view(len(times), 2, area), last, first
 
 
-def _timing(last: Tensor, first: Tensor, now: Tensor, span: float) -> tuple[Tensor, Tensor, Tensor]:
+def _timing(last: Tensor, first: Tensor, now: float, span: float) -> tuple[Tensor, Tensor, Tensor]:
     """`level`, `latest` and `coming` from the keys of the events on either side of each time."""
     tick = span / _TICKS / 2
     before = (last & 1).float().mul_(2).sub_(last.clamp(max=1))

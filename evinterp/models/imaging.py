@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from evinterp.models import native
+
 
 def luma(image: Tensor) -> Tensor:
     if image.shape[1] == 1:
@@ -16,6 +18,9 @@ def luma(image: Tensor) -> Tensor:
 
 def halve(image: Tensor) -> Tensor:
     """The mean of each 2x2 block. Two strided sums are several times quicker than pooling on a CPU."""
+    height, width = image.shape[-2] // 2, image.shape[-1] // 2
+    if native.suits(image):
+        return native.resize(image[..., : 2 * height, : 2 * width], (height, width))
     rows = image[..., 0:-1:2, :] + image[..., 1::2, :]
     return (rows[..., 0:-1:2] + rows[..., 1::2]).mul_(0.25)
 
@@ -26,6 +31,8 @@ def shrink(image: Tensor, factor: int) -> Tensor:
 
 
 def enlarge(image: Tensor, factor: int) -> Tensor:
+    if native.suits(image):
+        return native.resize(image, (image.shape[2] * factor, image.shape[3] * factor))
     return F.interpolate(image, scale_factor=factor, mode="bilinear")
 
 
@@ -39,6 +46,8 @@ def pad(image: Tensor, margin: int) -> Tensor:
 
 def smooth(image: Tensor) -> Tensor:
     """A 3x3 binomial blur."""
+    if native.suits(image):
+        return native.smooth(image)
     padded = pad(image, 1)
     rows = padded[..., 1:, :] + padded[..., :-1, :]
     rows = rows[..., 1:, :] + rows[..., :-1, :]
@@ -48,7 +57,8 @@ def smooth(image: Tensor) -> Tensor:
 
 def smooth_widely(image: Tensor, factor: int) -> Tensor:
     """A blur about three times `factor` pixels across."""
-    small = F.avg_pool2d(image, factor, ceil_mode=True)
+    whole = image.shape[-2] % factor == image.shape[-1] % factor == 0
+    small = shrink(image, factor) if whole else F.avg_pool2d(image, factor, ceil_mode=True)
     return enlarge(smooth(small), factor)[..., : image.shape[-2], : image.shape[-1]]
 
 
@@ -67,8 +77,7 @@ def length(flow: Tensor) -> Tensor:
 
 def squash(values: Tensor, unit: float) -> Tensor:
     """Brings a signal whose telling size is `unit` into the range that convolutions learn from."""
-    scaled = values / unit
-    return scaled / (scaled.abs() / 3 + 1)
+    return values / values.abs().mul_(1 / 3).add_(unit)
 
 
 @lru_cache(maxsize=64)
@@ -86,13 +95,14 @@ def _grid_scale(height: int, width: int, device: torch.device) -> tuple[Tensor, 
         return scale, scale / 2 - 1
 
 
-def sample(image: Tensor, positions: Tensor, outside: str = "border", mode: str = "bilinear") -> Tensor:
+def sample(image: Tensor, positions: Tensor, outside: str = "border") -> Tensor:
     """Reads `image` at pixel positions [batch, 2, height, width]."""
+    image = image.expand(len(positions), -1, -1, -1)
+    if native.can_sample(image, positions):
+        return native.sample(image, positions, outside)
     scale, shift = _grid_scale(*image.shape[-2:], image.device)
     grid = (positions * scale).add_(shift)
-    return F.grid_sample(
-        image.expand(len(grid), -1, -1, -1), grid.permute(0, 2, 3, 1), mode, outside, align_corners=False
-    )
+    return F.grid_sample(image, grid.permute(0, 2, 3, 1), "bilinear", outside, align_corners=False)
 
 
 def targets(flow: Tensor, origin: tuple[int, int] = (0, 0)) -> Tensor:

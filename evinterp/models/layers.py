@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 
 class Trunk(nn.Module):
@@ -23,17 +22,30 @@ class Trunk(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, inputs: list[Tensor], context: list[Tensor] | None = None) -> Tensor:
-        features = self.entry(_interleave(inputs))
+        """Inputs and output are planes, and the convolutions between them are quickest channels-last.
+
+        As matrix products, the entry and the readout change the layout at no cost.
+        """
+        stride, batch = self.entry.stride[0], len(inputs[0])
+        height, width = inputs[0].shape[2] // stride, inputs[0].shape[3] // stride
+        planes = [
+            plane[:, :, down::stride, across::stride] if plane.shape[-1] > 1 else plane
+            for down in range(stride)
+            for across in range(stride)
+            for plane in inputs
+        ]
+        weight = self.entry.weight.permute(0, 2, 3, 1).flatten(1)
         if self.context is not None and context is not None:
-            features = features.add_(self.context(_interleave(context)))
-        features = F.relu_(features)
+            planes, weight = planes + context, torch.cat([weight, self.context.weight.flatten(1)], 1)
+        joined = torch.cat([plane.expand(batch, -1, height, width) for plane in planes], 1).flatten(2)
+        features = torch.bmm(joined.mT, weight.T.contiguous().expand(batch, -1, -1)).add_(_bias(self.entry)).relu_()
+        features = features.view(batch, height, width, -1).permute(0, 3, 1, 2)
         for first, second in zip(self.first, self.second, strict=True):
-            features = second(F.relu_(first(features))).add_(features)
-        return self.readout(F.relu(features)).float().contiguous()
+            features = second(first(features).relu_()).add_(features)
+        output = torch.bmm(self.readout.weight.flatten(1).expand(batch, -1, -1), features.relu_().flatten(2))
+        return output.view(batch, -1, height, width).float().add_(_bias(self.readout)[:, None, None])
 
 
-def _interleave(planes: list[Tensor]) -> Tensor:
-    """Joins planes in channels-last order, in which convolutions are quickest. Constants are spread out."""
-    batch, _, height, width = planes[0].shape
-    joined = torch.cat([plane.expand(batch, -1, height, width) for plane in planes], 1)
-    return joined.contiguous(memory_format=torch.channels_last)
+def _bias(layer: nn.Conv2d) -> Tensor:
+    assert layer.bias is not None
+    return layer.bias

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -177,7 +176,7 @@ class ReblurTuning:
         frames = part.recording.frames
         assert frames.exposures_us is not None
         keys = linked_keys(enumerate(frames.read(first, first + 3), first), part.device, find_cuts=False)
-        whole = next(islice(Exposures(part.recording, frames.exposures_us, part.events).of(keys), 1, None))[1]
+        whole = Exposures(part.recording, frames.exposures_us, part.events).of(*keys)
         windows = draw_windows(dice, whole.blurry, whole.latents[:, :1], self._side, CROPS)
         crops = (whole._replace(blurry=whole.blurry.expand(1, 3, -1, -1)).crop(*window) for window in windows)
         return [Exposure(*(plane[0].clone() for plane in crop)) for crop in crops]

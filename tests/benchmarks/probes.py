@@ -1,0 +1,121 @@
+"""One measurement of the API, in a process of its own: python -m tests.benchmarks.probes NAME ARGUMENT..."""
+
+import json
+import sys
+import time
+from collections import Counter
+from fractions import Fraction
+from pathlib import Path
+
+import torch
+
+import evinterp
+from evinterp.checkpoints import find_weights, load_network
+from evinterp.devices import pick_device
+from evinterp.inference import keys
+from evinterp.models.deblurrer import Deblurrer
+from evinterp.models.interpolator import Interpolator
+from evinterp.simulation.dice import Dice
+from evinterp.simulation.patterns import fallen_leaves
+from evinterp.tensors import EventTensors
+from evinterp.training.material import Material
+from evinterp.training.optimizer import Optimizer
+from evinterp.training.pretraining import SimulatedTask
+
+
+def minterpolate(video, output):
+    """FFmpeg's motion-compensated filter at 8x, encoded as evinterp encodes."""
+    import av
+
+    with av.open(video) as source, av.open(output, "w") as sink:
+        stream, graph, count = source.streams.video[0], av.filter.Graph(), 0
+        motion = graph.add(
+            "minterpolate", f"fps={stream.average_rate * 8}:mi_mode=mci:mc_mode=aobmc:me_mode=bidir:vsbmc=1"
+        )
+        graph.link_nodes(graph.add_buffer(template=stream), motion, graph.add("buffersink")).configure()
+        encoder = sink.add_stream(
+            "libx264", 25, width=stream.width, height=stream.height, options={"preset": "veryfast", "crf": "17"}
+        )
+        for frame in source.decode(stream):
+            graph.push(frame)
+            while True:
+                try:
+                    made = graph.pull()
+                except av.BlockingIOError:
+                    break
+                made.pts, made.time_base, count = count, Fraction(1, 25), count + 1
+                sink.mux(encoder.encode(made))
+        sink.mux(encoder.encode())
+    return count
+
+
+def slowmo(path):
+    return sum(1 for _ in evinterp.slowmo_frames(path))
+
+
+def deblur(path):
+    return sum(1 for _ in evinterp.deblur_frames(path, extrapolate=True, shutter=360))
+
+
+def read(path):
+    """Opens a file, which reads it once, and then reads it again by time, binning it as `slowmo` does at 8x."""
+    from evinterp.events import open_events
+    from evinterp.media import Frames
+    from evinterp.recording import Recording
+
+    stream = open_events(Path(path))
+    frames = Frames(stream.path, stream.facts.size, torch.zeros(1).numpy(), lambda *_: iter(()))
+    tensors = EventTensors(Recording(frames, frames, stream), pick_device("auto"))
+    for start in range(*stream.facts.span_us, 40_000):
+        tensors.maps(start, 40_000, [index / 8 for index in range(9)])
+    return stream.facts.count
+
+
+def encode(path, output):
+    return evinterp.slowmo(path, output=output, factor=1, overwrite=True).frames
+
+
+def align(video, events, output):
+    return evinterp.align(video, events, output, overwrite=True) and 1
+
+
+def simulate(video, output):
+    return evinterp.simulate(video, output, overwrite=True).frames
+
+
+def training_steps(model):
+    device, photos = pick_device("auto"), [torch.from_numpy(fallen_leaves(0, 320, 320)).permute(2, 0, 1)]
+    network = load_network(find_weights(model), device).train()
+    task, optimizer = SimulatedTask(model, Material(photos, []), Dice(0, device), 128, 6, 10), Optimizer(network)
+    for _ in range(20):
+        network.zero_grad()
+        task.loss(network).backward()
+        optimizer.step(1e-4)
+    return 20
+
+
+def main():
+    spent = Counter()
+
+    def watch(owner, name, stage):
+        work = getattr(owner, name)
+
+        def timed(*arguments, **options):
+            start = time.perf_counter()
+            result = work(*arguments, **options)
+            spent[stage] += time.perf_counter() - start
+            return result
+
+        setattr(owner, name, timed)
+
+    watch(keys, "dense_flow", "flow")
+    watch(EventTensors, "maps", "events")
+    watch(Interpolator, "forward", "interpolator")
+    watch(Deblurrer, "forward", "deblurrer")
+    start = time.perf_counter()
+    count = globals()[sys.argv[1]](*sys.argv[2:])
+    print(json.dumps({"count": count, "seconds": time.perf_counter() - start, "stages": spent}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+import pytest
+import torch
+
+import evinterp
+from evinterp.inference import workers
+from evinterp.models import imaging, native
+from tests.conftest import psnr
+
+OPERATIONS = {
+    "halve": imaging.halve,
+    "enlarge": lambda image: imaging.enlarge(image, 4),
+    "smooth": imaging.smooth,
+    **{
+        outside: lambda image, outside=outside: imaging.sample(image, imaging.targets(image[:, :2] * 30 - 15), outside)
+        for outside in native.BORDERS
+    },
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_native_operations_equal_torch(name):
+    image = torch.rand(2, 3, 70, 90, generator=torch.Generator().manual_seed(0))[..., 3:, :-5]
+    plain = OPERATIONS[name](image.clone().requires_grad_())
+    torch.testing.assert_close(OPERATIONS[name](image), plain, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("make, options", [(evinterp.slowmo_frames, {}), (evinterp.deblur_frames, {"shutter": 90})])
+def test_fast_output_equals_plain_output(make, options, ball, monkeypatch):
+    fast = list(make(events=ball, factor=3, **options))
+    monkeypatch.setattr(native, "suits", lambda *tensors: False)
+    monkeypatch.setattr(workers, "MOST_WORKERS", 1)
+    assert psnr(fast, make(events=ball, factor=3, **options)) > 55
+
+
+def test_workers_keep_order_and_the_callers_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        results = list(workers.in_parallel(lambda item: (item, torch.get_num_threads()), range(9), 2))
+        assert results == [(item, 1) for item in range(9)] and torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
