@@ -135,7 +135,7 @@ def deblur_job(
     engine = Deblurring(
         recording, lengths, load_network(networks.paths["deblur"], networks.device), networks.renderer(), cuts
     )
-    if factor == 1:
+    if factor == 1 and timeline.even:
         return Job(engine, engine.middles(), len(recording.frames), factor, [note])
     count = timeline.count(factor, through_last_period=extrapolate)
     positions = timeline.positions(factor, count, lead=int(factor / 2) * extrapolate)

@@ -75,7 +75,7 @@ def _numeric_rows(path: Path, lines: list[str]) -> list[tuple[int, list[Decimal]
         fields = re.split(r"[\s,;|]+", line.replace(",", ".") if decimal_commas else line)
         values = [Decimal(field) for field in fields if _NUMBER.fullmatch(field)]
         words = [field for field in fields if re.fullmatch(r"[^\W\d]+:?", field) and field not in (*UNITS_US, "µs")]
-        if values and not words:
+        if values and (not words or _NUMBER.fullmatch(fields[0])):
             rows.append((number, values))
         elif line and rows:
             raise EvinterpError(f"{path}, line {number}: {line[:30]!r} is not a time; give one number per line")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evinterp.alignment.clock import FEWEST_PAIRS, NEARBY_US, Clock, busiest, central
+from evinterp.alignment.clock import NEARBY_US, Clock, busiest, central
 from evinterp.alignment.matcher import Agreement, Matcher
 from evinterp.alignment.signals import LOOKAHEAD, EventGrid, FramePair, VideoSignal, detail
 from evinterp.events.stream import EventStream
@@ -14,6 +14,7 @@ MIDDLE_SIZE, FINE_SIZE = 160, 480
 STEPS = 16  # offsets tried per frame period
 LARGEST_DRIFT = 5e-3
 _MOST_RECENTRINGS = 5
+_FEWEST_FOR_DRIFT = 60  # over fewer pairs, no real clock drifts by as much as the estimate scatters
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class Refinement:
     def drift(self, fit: Fit) -> Clock:
         """Follows the offset outwards from the middle, refitting a line each time the reach doubles."""
         clock, pairs = fit.clock, fit.clock.shared(self.video, self.stream)
-        if len(pairs) < 3 * FEWEST_PAIRS:
+        if len(pairs) < _FEWEST_FOR_DRIFT:
             return clock
         middle, reach = pairs[len(pairs) // 2].start_us, NEARBY_US
         waiting, found = busiest(pairs, 32), []

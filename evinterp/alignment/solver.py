@@ -139,7 +139,9 @@ class Solver:
         if len(shared) < min(2 * FEWEST_PAIRS, 0.7 * len(self.video.pairs)) and fit.agreement.correlation < 0.8:
             return False
         lags = [self.refine.lag(fit.clock, fit.geometry, pair) for pair in busiest(shared, 8)]
-        astray = [abs(lag) > self.video.period_us / 8 and after > before + 0.01 for lag, after, before in lags]
+        astray = [
+            abs(lag) > self.video.period_us / 8 and after - before > (1 - before) / 10 for lag, after, before in lags
+        ]
         return sum(astray) <= len(astray) / 4
 
     def check(self, clock: Clock, geometry: Geometry, may_move: bool) -> Fit | None:
