@@ -49,8 +49,8 @@ def _keep_freed_memory() -> None:
     """glibc hands each image-sized block back to the kernel, which must then clear it for the next."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+        libc.mallopt(_M_MMAP_THRESHOLD, 30 * 2**20)  # a 4K plane is larger, and would fragment the heap
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
         libc.mallopt(_M_TOP_PAD, 64 * 2**20)
 
 

@@ -24,7 +24,7 @@ from evinterp.models.pair import Pair, Window
 from evinterp.recording import Recording
 from evinterp.tensors import to_images
 
-_MEMORY_RATIO = 2  # restoring a pixel takes about this much more memory than interpolating one
+_MEMORY_RATIO = 3  # restoring a pixel takes about this much more memory than interpolating one
 
 
 class _Restored(NamedTuple):
@@ -56,8 +56,7 @@ class Deblurring(SlowMotion):
 
     def middles(self) -> Iterator[np.ndarray]:
         """One sharp frame for each input frame."""
-        for key, _ in self._restore_all():
-            yield key.array
+        return map(lambda each: each[0].array, self._restore_all())  # noqa: C417  (a loop would hold the last exposure)
 
     def _restore_all(self) -> Generator[tuple[Key, _Restored], None, None]:
         frames = self.recording.frames
@@ -108,7 +107,14 @@ class Deblurring(SlowMotion):
     def _latent(self, key: Key, phase: float) -> Tensor:
         """The frame at a phase of one exposure; beyond its ends, the frame there."""
         exposure, path, sharp = self._restored[key]
-        return self.network.latent(exposure, path, sharp, sharp.new_full((1, 1, 1, 1), min(max(phase, -0.5), 0.5)))
+        within = sharp.new_full((1, 1, 1, 1), min(max(phase, -0.5), 0.5))
+
+        def draw(window: Window) -> Tensor:
+            return self.network.latent(
+                exposure.crop(*window), window.crop(path, FLOW_SCALE), window.crop(sharp), within
+            )
+
+        return tiled(draw, sharp.shape, self.renderer.budget.tile)
 
     def _latents(self, key: Key, positions: list[float]) -> Iterator[np.ndarray]:
         for position in positions:

@@ -80,19 +80,24 @@ class Exposures:
             return exposure
         partner = next((other for other in (after, before) if other and self.has_events(other.index)), key)
         response = self._response(*sorted([key, partner], key=lambda each: each.index))
-        latents = double_integral(luma(key.image), *self._totals(key.index, PHASES), response)
-        return exposure.with_events(latents, self.events.view.coverage, response.threshold)
+        change = key.image.new_empty(1, len(PHASES), *key.image.shape[2:])
+        for instant, totals in enumerate(self._totals(key.index, PHASES)):
+            change[:, instant, None] = response.change(*totals)
+        latents = double_integral(luma(key.image), change, response)
+        exposure = exposure.with_events(latents, self.events.view.coverage, response.threshold)
+        return exposure._replace(latents=latents.half())  # they are most of what an exposure holds
 
-    def _totals(self, index: int, phases: list[float], halved: bool = False) -> tuple[Tensor, Tensor]:
-        """Signed and unsigned counts [1, phase, h, w] since the first phase, in exposures from a frame's middle."""
+    def _totals(self, index: int, phases: list[float]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Signed and unsigned counts since the first phase, at each; phases count exposures from a frame's middle."""
         assert self.events is not None
         origin, length = int(self.recording.frames.times_us[index]), max(float(self.lengths_us[index]), 1)
-        step, parts = max(1, _MAP_PIXELS // self.events.view.coverage.numel()), []
+        step = max(1, _MAP_PIXELS // self.events.view.coverage.numel())
         for first in range(0, len(phases), step):
-            maps = self.events.maps(origin, length, [phases[0], *phases[first : first + step], phases[-1]])
-            parts.append([(halve(plane[1:-1]) if halved else plane[1:-1]).transpose(0, 1) for plane in maps.totals()])
-        signed, count = (torch.cat(column, 1) for column in zip(*parts, strict=True))
-        return signed, count
+            times = sorted({min(phases), *phases[first : first + step], max(phases)})
+            maps = self.events.maps(origin, length, times)
+            for row in map(times.index, phases[first : first + step]):
+                yield maps.rows(row, row + 1).totals()
+            del maps  # before the next are made
 
     def _response(self, first: Key, second: Key) -> Response:
         """Fits the response to two blurry frames, then again to the sharper frames that it gives."""
@@ -101,12 +106,14 @@ class Exposures:
         later = [
             float(times[second.index] - times[first.index] + phase * lengths[1]) / lengths[0] for phase in _FIT_PHASES
         ]
-        signed, count = (total.chunk(2, 1) for total in self._totals(first.index, _FIT_PHASES + later, halved=True))
+        halved = [(halve(a), halve(b)) for a, b in self._totals(first.index, _FIT_PHASES + later)]
+        signed, count = (torch.cat(column, 1).chunk(2, 1) for column in zip(*halved, strict=True))
         lumas, coverage = [halve(luma(key.image)) for key in (first, second)], halve(self.events.view.coverage)
         signed_change, count_change = signed[1] - signed[0], count[1] - count[0]
         response = fit_response(lumas[0], lumas[1], signed_change.mean(1, True), count_change.mean(1, True), coverage)
         middle = slice(len(_FIT_PHASES) // 2, len(_FIT_PHASES) // 2 + 1)
         for _ in range(2):
-            start, end = (double_integral(lumas[i], signed[i], count[i], response)[:, middle] for i in (0, 1))
+            changes = [response.change(signed[side], count[side]) for side in (0, 1)]
+            start, end = (double_integral(lumas[side], changes[side], response)[:, middle] for side in (0, 1))
             response = fit_response(start, end, signed_change[:, middle], count_change[:, middle], coverage)
         return response

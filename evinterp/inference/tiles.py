@@ -50,7 +50,7 @@ def tiled(draw: Callable[[Window], Tensor], size: torch.Size, most_pixels: int) 
     height, width = size[-2:]
     if height * width <= most_pixels:
         return draw(Window(0, 0, height, width))
-    side = math.sqrt(most_pixels)
+    side = max(math.sqrt(most_pixels) * 0.7, _OVERLAP)  # with its overlap, a tile then stays within the budget
     whole = None
     for rows, columns in product(_spans(height, math.ceil(height / side)), _spans(width, math.ceil(width / side))):
         (top, bottom, first_row, last_row), (left, right, first_column, last_column) = rows, columns

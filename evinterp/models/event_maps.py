@@ -1,6 +1,7 @@
 """Turns lists of events into images on the frames' pixel grid."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from evinterp.models.imaging import inside, pixel_grid, resize, sample
 CONTEXT = 0.25  # events this many periods around a span tell how near each pixel was to firing
 _TICKS = 2**28  # a time and a polarity share one int32, so that one scatter finds both
 _NEVER = 2**30
+_CACHED_CELLS = 2**17  # a CPU works through the maps in pieces that stay in its cache
 
 
 class EventBlock(NamedTuple):
@@ -112,8 +114,11 @@ def event_maps(blocks: Iterable[EventBlock], times: Sequence[float], view: Senso
     start, span = ordered[0] - CONTEXT, ordered[-1] - ordered[0] + 2 * CONTEXT
     counts, last, first = _bin(blocks, ordered, start, span, view)
     timing = torch.empty(len(ordered), 3, last.shape[1], device=view.device)
-    for row, time in enumerate(ordered):  # a row at a time stays in the cache
-        torch.stack(_timing(last[row], first[row], time - start, span), out=timing[row])
+    piece = _CACHED_CELLS if last.is_cpu else last.shape[1]
+    for (row, time), cell in product(enumerate(ordered), range(0, last.shape[1], piece)):
+        cells = slice(cell, cell + piece)
+        for kind, values in enumerate(_timing(last[row, cells], first[row, cells], time - start, span)):
+            timing[row, kind, cells] = values
     planes = [counts[:, 1], counts[:, 0], *timing.unbind(1)]
     if list(times) != ordered:
         planes = [plane[[ordered.index(time) for time in times]] for plane in planes]

@@ -37,7 +37,7 @@ class Exposure(NamedTuple):
                 else plane
             )
 
-        return Exposure(*map(part, self))
+        return Exposure(*(part(plane).float() for plane in self))
 
     def without_events(self) -> "Exposure":
         nothing = torch.zeros_like(self.coverage)
@@ -76,9 +76,11 @@ def frames_only(
     return Exposure(blurry, torch.cat(seen, 1), torch.cat(flows, 1), known, one * shutter, latents, path, zero, one * 0)
 
 
-def double_integral(blurry: Tensor, signed: Tensor, count: Tensor, response: Response) -> Tensor:
-    """Sharp luma [batch, instant, h, w] from blurry luma and event totals at even instants (Pan et al. 2019)."""
-    change = response.change(signed, count)
+def double_integral(blurry: Tensor, change: Tensor, response: Response) -> Tensor:
+    """Sharp luma [batch, instant, h, w] from blurry luma (Pan et al. 2019).
+
+    `change` is the log change that the events give at even instants, and is overwritten.
+    """
     ratios = change.sub_(change[:, change.shape[1] // 2, None].clone()).clamp_(-5, 5).exp_()
     mean = (ratios.sum(1, keepdim=True) - (ratios[:, :1] + ratios[:, -1:]) / 2) / (ratios.shape[1] - 1)
     return ratios.mul_((blurry + response.dark) / mean).sub_(response.dark).clamp_(0, 1)

@@ -75,7 +75,9 @@ def _add_events(dice: Dice, exposure: Exposure, instants: Tensor, times: list[fl
     response = fit_response(start, end, signed[:, -1:] - signed[:, :1], count[:, -1:] - count[:, :1], view.coverage)
     response = response._replace(threshold=response.threshold * dice.gauss(1.05, 0.07))
     return exposure.with_events(
-        double_integral(luma(exposure.blurry), signed, count, response), view.coverage, response.threshold
+        double_integral(luma(exposure.blurry), response.change(signed, count), response),
+        view.coverage,
+        response.threshold,
     )
 
 
