@@ -86,18 +86,35 @@ class Deblurring(SlowMotion):
 
     def _keys(self) -> Generator[Key, None, None]:
         """Flows are found anew between the sharp frames; the cuts are those found between the blurry ones."""
-        waiting: dict[int, tuple[Key, _Restored]] = {}
+        waiting: dict[int, tuple[bool, bool, _Restored | None]] = {}
 
-        def sharp_frames() -> Iterator[tuple[int, np.ndarray]]:
-            for key, restored in self._restore_all():
-                waiting[key.index] = key, restored
-                yield key.index, key.array
+        def set_aside(result: tuple[Key, _Restored]) -> tuple[int, np.ndarray]:
+            key, restored = result
+            opens, closes = key.backward is None, key.forward is None
+            draws_latents = opens or closes or self._gap_after(key.index - 1) or self._gap_after(key.index)
+            waiting[key.index] = opens, closes, restored if draws_latents else None
+            return key.index, key.array
 
-        for key in linked_keys(sharp_frames(), self.renderer.device, find_cuts=False):
-            blurry, self._restored[key] = waiting.pop(key.index)
-            key.backward = None if blurry.backward is None else key.backward
-            key.forward = None if blurry.forward is None else key.forward
-            yield key
+        def completed(key: Key) -> Key:
+            opens, closes, restored = waiting.pop(key.index)
+            key.backward, key.forward = None if opens else key.backward, None if closes else key.forward
+            if restored:
+                self._restored[key] = restored
+            return key
+
+        with closing(self._restore_all()) as results:
+            yield from map(completed, linked_keys(map(set_aside, results), self.renderer.device, find_cuts=False))
+
+    def _gap_after(self, index: int) -> bool:
+        """Whether events were recorded during this exposure and the next, but not between them."""
+        times = self.recording.frames.times_us
+        if (
+            self.events is None
+            or not 0 <= index < len(times) - 1
+            or self.events.stream.covers(*times[index : index + 2])
+        ):
+            return False
+        return self.exposures.has_events(index) and self.exposures.has_events(index + 1)
 
     def _phase(self, key: Key, position: float) -> float:
         elapsed = self.recording.timeline.elapsed_us
@@ -125,7 +142,9 @@ class Deblurring(SlowMotion):
             )
 
     def _lead_in(self, first: Key, positions: list[float]) -> Iterator[np.ndarray]:
-        return self._latents(first, positions)
+        yield from self._latents(first, positions)
+        if first.forward is not None and not self._gap_after(0):
+            del self._restored[first]
 
     def _continuation(self, before: Key | None, last: Key, positions: list[float]) -> Iterator[np.ndarray]:
         return self._latents(last, positions)
@@ -135,11 +154,7 @@ class Deblurring(SlowMotion):
             halfway = (start.index + end.index) / 2
             yield from self._latents(start, [position for position in positions if position <= halfway])
             yield from self._latents(end, [position for position in positions if position > halfway])
-        elif (
-            self._span(start, end) is None
-            and self.exposures.has_events(start.index)
-            and self.exposures.has_events(end.index)
-        ):
+        elif self._gap_after(start.index):
             early = [position for position in positions if self._phase(start, position) <= 0.5]
             late = [position for position in positions[len(early) :] if self._phase(end, position) >= -0.5]
             yield from self._latents(start, early)
