@@ -171,3 +171,11 @@ def test_header_limits(tmp_path):
             file.create_dataset(name, (10**13,), "i8", chunks=(1000,))
     with pytest.raises(EvinterpError, match="claims"):
         open_events(tmp_path / "huge.h5")
+
+
+def test_a_resolution_stated_width_first_loses_no_events(tmp_path):
+    path = formats.hdf5(tmp_path, formats.columns("events/"))
+    with h5py.File(path, "a") as file:
+        file.attrs["sensor_resolution"] = WIDTH, HEIGHT
+    facts = open_events(path).facts
+    assert (facts.size, facts.count) == ((HEIGHT, WIDTH), len(T))

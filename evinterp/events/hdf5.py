@@ -60,7 +60,7 @@ def open_hdf5(path: Path, camera: str | None) -> Source:
 
     chunks = (partial(load, first) for first in range(0, count, CHUNK_EVENTS))
     frames, one_sensor = _frames(path, columns.group, unit)
-    return Source(path, f"HDF5 ({name})", chunks, _stated_size(file), frames, one_sensor, _triggers(file))
+    return Source(path, f"HDF5 ({name})", chunks, _stated_size(file, columns), frames, one_sensor, _triggers(file))
 
 
 def _find_events(group: Any, depth: int = 0) -> Iterator[tuple[str, _Columns]]:
@@ -123,9 +123,12 @@ def _unit(columns: _Columns, count: int) -> float:
     return event_unit(columns.read(slice(1000))[0], columns.read(slice(count - 1, count))[0][0], count)
 
 
-def _stated_size(file: Any) -> tuple[int, int] | None:
+def _stated_size(file: Any, columns: _Columns) -> tuple[int, int] | None:
     if "sensor_resolution" in file.attrs:
         height, width = file.attrs["sensor_resolution"][:2]
+        _, x, y, _ = columns.read(slice(CHUNK_EVENTS))
+        if np.count_nonzero((x >= height) | (y >= width)) < np.count_nonzero((x >= width) | (y >= height)) / 10:
+            height, width = width, height  # exporters differ in which side they give first
     elif "geometry" in file.attrs:
         width, height = np.asarray(file.attrs["geometry"]).astype(str).item().split("x")
     else:

@@ -36,7 +36,7 @@ CODECS = {
     "prores": _Codec("prores_ks", (".mov", ".mkv"), None, 0, {"profile": "hq"}),
     "ffv1": _Codec("ffv1", (".mkv", ".avi"), None, 0, {}),
 }
-_NUMBERED = re.compile(r"\d{6,}\.png")
+_NUMBERED = re.compile(r"\d{8}\.png")
 
 
 class Interrupted(KeyboardInterrupt):
