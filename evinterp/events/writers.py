@@ -1,6 +1,9 @@
 """Writes recordings as AEDAT4, through dv-processing, or as HDF5 in the HQF layout."""
 
-from collections.abc import Iterable
+import errno
+import os
+import shutil
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +15,7 @@ from evinterp.files import staged
 from evinterp.media import Events
 
 _PACKET = 50_000
+_EVENT_BYTES, _SPARE_BYTES = 16, 2**23
 
 
 class Shot(NamedTuple):
@@ -29,7 +33,18 @@ def write_recording(path: Path, size: tuple[int, int], items: Iterable[Events | 
     """`items` come in time order."""
     check_recording_name(path)
     with staged(path) as draft:
-        (_write_aedat4 if path.suffix.lower() == ".aedat4" else _write_hdf5)(draft, size, items)
+        (_write_aedat4 if path.suffix.lower() == ".aedat4" else _write_hdf5)(
+            draft, size, _while_room(draft.parent, items)
+        )
+
+
+def _while_room(folder: Path, items: Iterable[Events | Shot]) -> Iterator[Events | Shot]:
+    """Stops short of a full disk, on which dv-processing aborts the process."""
+    for item in items:
+        needed = item.image.nbytes if isinstance(item, Shot) else _EVENT_BYTES * len(item)
+        if shutil.disk_usage(folder).free < needed + _SPARE_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        yield item
 
 
 def _write_aedat4(path: Path, size: tuple[int, int], items: Iterable[Events | Shot]) -> None:
