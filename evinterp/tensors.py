@@ -63,6 +63,7 @@ class EventTensors:
 
     def _blocks(self, start_us: int, end_us: int, origin_us: int, period_us: float) -> Iterator[EventBlock]:
         for events in self.stream.between(start_us, end_us):
-            time = (events.t - origin_us).astype(np.float32) / np.float32(period_us)
+            time = (events.t - origin_us).astype(np.float32)
+            time /= np.float32(period_us)
             columns = time, events.x, events.y, events.p != self._inverted
             yield EventBlock(*(torch.from_numpy(column).to(self.device) for column in columns))

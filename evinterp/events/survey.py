@@ -14,8 +14,16 @@ _KNOWN_SENSORS = (128, 128), (180, 240), (240, 320), (260, 346), (320, 320), (48
 
 
 def nearest_pixels(events: Events, width: int) -> np.ndarray:
-    x, y = (np.rint(axis).astype(np.intp) if axis.dtype.kind == "f" else axis for axis in (events.x, events.y))
-    return y.astype(np.intp) * width + x
+    x, y = (np.rint(axis).astype(np.int16) if axis.dtype.kind == "f" else axis for axis in (events.x, events.y))
+    pixels = np.multiply(y, width, dtype=np.int32)  # narrow arithmetic and one widening are quickest
+    pixels += x
+    return pixels.astype(np.intp)
+
+
+def _around_silences(times: np.ndarray) -> np.ndarray:
+    """All the times or, where every so many of them already show that there is no gap, only those."""
+    sparse = np.append(times[::256], times[-1])
+    return sparse if np.diff(sparse).max() <= SHORTEST_GAP_US else times
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class Survey:
         np.add.at(self._activity.reshape(-1), nearest_pixels(events, self._activity.shape[1]), 1)
         self._positive += int(np.count_nonzero(events.p))
         first, last = self._span or (int(events.t[0]),) * 2
-        times = np.concatenate([[last], events.t])
+        times = np.concatenate([[last], _around_silences(events.t)])
         silent = np.flatnonzero(np.diff(times) > SHORTEST_GAP_US)
         self._silences.append(np.stack([times[silent], times[silent + 1]], 1))
         self._span = min(first, int(events.t[0])), max(last, int(events.t[-1]))

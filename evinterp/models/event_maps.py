@@ -94,7 +94,7 @@ class SensorView:
     def cells(self, block: EventBlock) -> Tensor:
         """Each event's nearest cell, as a flat index."""
         if self.pitch is None:
-            return torch.add(block.x.long(), block.y.long(), alpha=self.size[1])
+            return block.x.int().add(block.y.int(), alpha=self.size[1]).long()
         return (block.y / self.cell).round().long() * self.size[1] + (block.x / self.cell).round().long()
 
     def shares(self, block: EventBlock, cells: Tensor) -> list[tuple[Tensor, Tensor]]:

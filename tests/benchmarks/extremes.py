@@ -9,7 +9,7 @@ import numpy as np
 from evinterp.alignment.calibration import Calibration
 from evinterp.events.writers import Shot, write_recording
 from evinterp.media import Events
-from tests.benchmarks.__main__ import run
+from tests.benchmarks.__main__ import Report, run
 from tests.benchmarks.workloads import Workloads
 from tests.rigs import Rig, World
 
@@ -43,6 +43,7 @@ def burst(folder):
 
     if not path.exists():
         write_recording(path, world.size, items())
+    Report(["api"]).api("read and bin 100 M events", "M events/s", "read", path, scale=1e6)
     timed("slowmo 8x, 100 M events between two frames", "slowmo", "--events", path, "-o", folder / "a.mp4")
 
 
