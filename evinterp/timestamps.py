@@ -90,7 +90,9 @@ def _has_decimal_commas(lines: list[str]) -> bool:
         return True
     if len(data) < 2 or not all(re.fullmatch(r"\d+(,\d+)?", line) for line in data):
         return False
-    return not _counts_rows([Decimal(line.partition(",")[0]) for line in data])
+    # The one other reading is a row number, a comma and a rising time.
+    before, after = ([Decimal(line.partition(",")[part] or 0) for line in data] for part in (0, 2))
+    return not (_counts_rows(before) and _first_fall(after) is None)
 
 
 def _counts_rows(column: list[Decimal]) -> bool:

@@ -33,7 +33,7 @@ def assert_aligned(rig, *files, **options):
     "rig",
     [
         Rig(1, field_ratio=1.9, turn=1, inverted=True, lead=150.4, frames=20, speed=3),
-        Rig(2, field_ratio=0.55, turn=5, roll=-3, sensor_size=(128, 128), lead=-8.6, frames=24, speed=3),
+        Rig(2, field_ratio=0.55, turn=5, roll=-3, sensor_size=(128, 128), lead=-8.6, frames=24, speed=5),
         Rig(4, turn=4, capture_fps=240, perspective=(0.03, -0.02), tail=-4, frames=16, speed=3),
         Rig(5, frames=300, drift=1e-3, steps=3, speed=3),
     ],

@@ -84,7 +84,7 @@ def test_options_are_checked_before_the_model_loads(options, cause, clip, refusa
 
 @pytest.mark.parametrize("name", ["rec.aedat4", "rec.H5"])
 def test_simulate_info_and_eval_agree(name, run):
-    write_video(Path("in.mkv"), (World(0, (64, 80), 8).at(step / 4) for step in range(17)), 100, "ffv1")
+    write_video(Path("in.mkv"), (World(0, (64, 80), 3).at(step / 4) for step in range(17)), 100, "ffv1")
     printed = run("simulate", "in.mkv", "-o", name, "--keep-every", 4, "--hot-pixels", 2, "--threshold", 0.5)
     facts = json.loads(run("info", name, "--json"))
     assert f"{facts['events']['count']:,} events" in printed and f"{facts['events']['count']:,}" in run("info", name)
