@@ -157,6 +157,7 @@ def test_a_coarse_remapped_sensor_leaves_no_grid():
 
 
 def test_the_response_is_recovered():
+    torch.manual_seed(0)
     start, signed = (
         torch.rand(1, 1, 64, 64) / 2 + 0.1,
         torch.randn(1, 1, 8, 8).repeat_interleave(8, 2).repeat_interleave(8, 3),
