@@ -236,7 +236,8 @@ class _Pairing:
             solver = Solver(VideoSignal(self.frames, times), self.stream)
             fit = None
             if clock and (self.saved or assumed.to_sensor is None) and clock.shared(solver.video, self.stream):
-                fit = solver.check(clock, assumed, may_move=not (one_sensor or self.saved))
+                remapped = self.stream.facts.pitch is not None  # from a second camera, by someone's calibration
+                fit = solver.check(clock, assumed, may_move=not self.saved and (remapped or not one_sensor))
             if fit is None and one_sensor and untouched:
                 return None
             fit = fit or self._search(solver, clock)
