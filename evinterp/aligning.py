@@ -56,7 +56,7 @@ def _picture(take: Take) -> np.ndarray:
     image, (height, width) = next(frames.read(index, index + 1)), frames.size
 
     def overlay(time: float, to_sensor: np.ndarray) -> np.ndarray:
-        sums = grid.sums(np.array([time - half, time + half]))[0]
+        sums = grid.between(time - half, time + half)
         return with_events(
             image, cv2.warpPerspective(sums, np.linalg.inv(grid.from_sensor @ to_sensor), (width, height))
         )

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from evinterp.alignment.signals import EventGrid
-from evinterp.events import open_events
 from evinterp.events.writers import Shot, write_recording
 from evinterp.files import PathLike
 from evinterp.jobs import Networks, slowmo_job
@@ -100,7 +99,9 @@ def demo(
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         path = Path(scratch) / "demo.h5"
         scene.record(path)
-        recording, grid = open_recording(Inputs(events=path)), EventGrid(open_events(path), max(SIZE))
+        recording = open_recording(Inputs(events=path))
+        assert recording.events
+        grid = EventGrid(recording.events, max(SIZE))
         jobs = [slowmo_job(each, networks, Fraction(FACTOR)) for each in (recording.without_events(), recording)]
 
         def panels() -> Iterator[np.ndarray]:
@@ -108,7 +109,8 @@ def demo(
                 if index % FACTOR:
                     scores.append([cv2.PSNR(image, scene.at(index / FACTOR)) for image in (within, without)])
                 held = scene.at(index // FACTOR)
-                sums = grid.sums(START_US + np.array([index - 0.5, index + 0.5]) * PERIOD_US / FACTOR)[0]
+                start_us = START_US + (index - 0.5) * PERIOD_US / FACTOR
+                sums = grid.between(start_us, start_us + PERIOD_US / FACTOR)
                 yield side_by_side(
                     {
                         "input": held,
