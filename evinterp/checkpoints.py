@@ -1,7 +1,7 @@
 """Weight files: safetensors that say which network they hold, how it is sized and how it was trained."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,15 @@ from evinterp.errors import EvinterpError
 from evinterp.files import staged
 from evinterp.models.deblurrer import Deblurrer, DeblurrerConfig
 from evinterp.models.interpolator import Interpolator, InterpolatorConfig
+from evinterp.models.layers import inherit
+from evinterp.models.shutter import ShutterConfig, ShutterReader
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WIDEST, MOST_PAIRS = 512, 32
 NETWORKS: dict[str, tuple[Any, Any]] = {
     "slowmo": (Interpolator, InterpolatorConfig),
     "deblur": (Deblurrer, DeblurrerConfig),
+    "shutter": (ShutterReader, ShutterConfig),
 }
 
 _PACKAGE = Path(__file__).parent
@@ -27,9 +30,9 @@ _PACKAGE = Path(__file__).parent
 SHIPPED = _PACKAGE / "weights" if (_PACKAGE / "weights").is_dir() else _PACKAGE.parent / "weights"
 
 
-def check_network_name(name: str) -> None:
-    if name not in NETWORKS:
-        raise EvinterpError(f"--model {name}: unknown; use {' or '.join(NETWORKS)}")
+def check_network_name(name: str, allowed: Collection[str] = ("slowmo", "deblur")) -> None:
+    if name not in allowed:
+        raise EvinterpError(f"--model {name}: unknown; use {' or '.join(allowed)}")
 
 
 def new_network(name: str, **config: int) -> Any:
@@ -69,7 +72,10 @@ def load_network(path: Path, device: torch.device) -> Any:
     try:
         tensors = load_file(path)
         network = new_network(header["network"], **header["config"])
-        network.load_state_dict(tensors)
+        if header["format"] < FORMAT_VERSION:  # each format has only added stages and inputs, which start out idle
+            inherit(network, tensors)
+        else:
+            network.load_state_dict(tensors)
     except (SafetensorError, RuntimeError, TypeError, KeyError, ValueError) as error:
         raise EvinterpError(
             f"{path}: the weights do not fit the network they name; copy or train them again"

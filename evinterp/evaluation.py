@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from evinterp.checkpoints import check_network_name, load_network
+from evinterp.checkpoints import check_network_name
 from evinterp.errors import EvinterpError
 from evinterp.files import PathLike, check_output
 from evinterp.inference.deblurring import Deblurring
@@ -127,9 +128,9 @@ def _restorations(recording: Recording, networks: Networks, step: int) -> tuple[
     )
     blurred = replace(recording, frames=blurry)
     lengths, _ = Shutter(degrees=360).lengths(blurred, networks)
-    network, positions = load_network(networks.paths["deblur"], networks.device), _positions(times.ravel(), blurred)
+    network, positions = networks.load("deblur"), _positions(times.ravel(), blurred)
     methods = {
-        name: Deblurring(each, lengths, network, networks.renderer()).frames(positions, True)
+        name: Deblurring(each, lengths, network, networks.renderer()).frames_at(positions, Fraction(step))
         for name, each in _variants(blurred).items()
     }
     return groups * step, methods | {"blurry input": chain.from_iterable([image] * step for image in read(0, groups))}

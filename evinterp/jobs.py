@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
-from evinterp.checkpoints import find_weights, load_network
+from evinterp.checkpoints import NETWORKS, find_weights, load_network
 from evinterp.devices import pick_device
 from evinterp.errors import EvinterpError
 from evinterp.files import PathLike, as_paths, check_input
@@ -28,11 +29,14 @@ class Networks:
         self.files = as_paths(weights)
         for path in self.files:
             check_input(path)
-        self.paths = {name: find_weights(name, self.files) for name in ("slowmo", "deblur")}
+        self.paths = {name: find_weights(name, self.files) for name in NETWORKS}
         self.device = pick_device(device)
 
+    def load(self, name: str) -> Any:
+        return load_network(self.paths[name], self.device)
+
     def renderer(self) -> Renderer:
-        return Renderer(load_network(self.paths["slowmo"], self.device))
+        return Renderer(self.load("slowmo"))
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Shutter:
         elif frames.exposures_us is not None:
             lengths, origin = frames.exposures_us, "from the file"
         else:
-            lengths = measure_shutter(recording, networks.device) * period
+            lengths = measure_shutter(recording, networks.load("shutter")) * period
             origin = "estimated from the blur" if lengths else "as no motion blur was found; --shutter overrides this"
         usual = float(np.median(lengths))
         angle = f" ({usual / period * 360:.0f}° shutter)" if len(frames) > 1 else ""
@@ -132,11 +136,9 @@ def deblur_job(
     cuts: bool = True,
 ) -> Job:
     timeline, (lengths, note) = recording.timeline, shutter.lengths(recording, networks)
-    engine = Deblurring(
-        recording, lengths, load_network(networks.paths["deblur"], networks.device), networks.renderer(), cuts
-    )
+    engine = Deblurring(recording, lengths, networks.load("deblur"), networks.renderer(), cuts)
     if factor == 1 and timeline.even:
         return Job(engine, engine.middles(), len(recording.frames), factor, [note])
     count = timeline.count(factor, through_last_period=extrapolate)
     positions = timeline.positions(factor, count, lead=int(factor / 2) * extrapolate)
-    return Job(engine, engine.frames(positions, extrapolate=True), count, factor, [note])
+    return Job(engine, engine.frames_at(positions, factor), count, factor, [note])

@@ -9,6 +9,7 @@ import evinterp
 from evinterp.events.writers import Shot, write_recording
 from evinterp.inference.exposures import measure_shutter
 from evinterp.inference.tiles import Budget
+from evinterp.jobs import Networks
 from evinterp.media import Events
 from evinterp.models.blur import KNOTS
 from evinterp.models.blur_motion import affine_part, settle_direction
@@ -77,7 +78,28 @@ def test_blur_is_removed():
 @pytest.mark.parametrize("shutter", [0, 0.5, 0.75, 1])
 def test_the_shutter_is_estimated(shutter):
     recording = open_recording(Inputs(blurry_video(range(4), shutter)))
-    assert measure_shutter(recording, CPU) == pytest.approx(shutter, abs=0.08)
+    assert measure_shutter(recording, Networks(device="cpu").load("shutter")) == pytest.approx(shutter, abs=0.08)
+
+
+def test_stripes_along_the_motion_do_not_hide_the_blur():
+    stripes = cv2.resize(np.random.default_rng(0).normal(0, 25, (1, 80)), (400, 200))[..., None]
+    wall = (WALL * 0.6 + 50 + stripes).clip(0, 255)
+
+    def exposed(time):
+        shifts = [np.array([[1, 0, -40], [0, 1, -10 - 10 * (time + phase)]]) for phase in np.arange(15) / 20]
+        return np.mean([cv2.warpAffine(wall, shift, (160, 128)) for shift in shifts], 0).astype(np.uint8)
+
+    recording = open_recording(Inputs(write_video(Path("in.mkv"), map(exposed, range(5)), 25, "ffv1")))
+    assert measure_shutter(recording, Networks(device="cpu").load("shutter")) == pytest.approx(0.75, abs=0.11)
+
+
+@pytest.mark.parametrize("events", [False, True])
+def test_the_frames_beyond_both_ends_follow_the_motion(events):
+    path = blurry_recording("in.h5") if events else blurry_video(range(3), 0.8)
+    frames = list(evinterp.deblur_frames(path, factor=5, extrapolate=True, shutter=288))
+    for index, key in (0, 0), (14, 2):
+        truth = [view((index - 2) / 5)]
+        assert psnr([frames[index]], truth) > psnr([view(key)], truth) + 4
 
 
 @pytest.mark.parametrize("direction", [1, -1])
@@ -144,14 +166,17 @@ def test_frame_counts(count, options, expected):
     )
 
 
-def test_nothing_crosses_a_cut():
-    first, second = [blurred(time) for time in range(2)], [255 - blurred(time)[::-1] for time in range(2)]
-    paths = [
-        write_video(Path(f"{index}.mkv"), images, codec="ffv1")
-        for index, images in enumerate([first, second, first + second])
-    ]
-    *apart, joined = (list(evinterp.deblur_frames(path, factor=3, extrapolate=True, shutter=360)) for path in paths)
-    np.testing.assert_allclose(joined, apart[0] + apart[1], atol=1)
+@pytest.mark.parametrize("factor", [3, 4])
+def test_nothing_crosses_a_cut(factor):
+    own = [blurred(time) for time in range(2)]
+
+    def deblurred(images):
+        path = write_video(Path("in.mkv"), images, codec="ffv1")
+        return list(evinterp.deblur_frames(path, factor=factor, extrapolate=True, shutter=360))
+
+    others = [255 - image[::-1] for image in own], [image[:, ::-1] // 3 for image in own]
+    first, second = (deblurred(other + own + other)[2 * factor + 1 - factor % 2 : 4 * factor] for other in others)
+    np.testing.assert_allclose(first, second, atol=1)
 
 
 def test_tiles_match_the_whole(monkeypatch):

@@ -11,7 +11,6 @@ from evinterp.inference.tiles import Budget
 from evinterp.models.event_maps import EventBlock, SensorView, event_maps
 from evinterp.models.imaging import pixel_grid
 from evinterp.models.interpolator import Interpolator
-from evinterp.models.response import fit_response
 from evinterp.simulation.patterns import fallen_leaves
 from tests.conftest import CPU, psnr, read_video, write_stamped
 from tests.rigs import World, write_video
@@ -154,14 +153,3 @@ def test_a_coarse_remapped_sensor_leaves_no_grid():
     events = EventBlock(torch.full_like(x, 0.5), x, y, torch.ones_like(x).bool())
     counts = event_maps([events], [0, 1], SensorView((64, 64), (64, 64), CPU, pitch=1.7)).positive[1, 0, 4:56, 4:56]
     assert (counts - 1).abs().max() < 0.02
-
-
-def test_the_response_is_recovered():
-    torch.manual_seed(0)
-    start, signed = (
-        torch.rand(1, 1, 64, 64) / 2 + 0.1,
-        torch.randn(1, 1, 8, 8).repeat_interleave(8, 2).repeat_interleave(8, 3),
-    )
-    end = (start + 0.04) * (0.3 * signed).exp() - 0.04
-    response = fit_response(start, end, signed, signed.abs(), torch.ones_like(start))
-    assert float(response.threshold) == pytest.approx(0.3, rel=0.1) and response.fit > 0.99

@@ -147,7 +147,7 @@ def test_the_deblurrer_can_be_tuned(kind):
     )
 
 
-@pytest.mark.parametrize("model", ["slowmo", "deblur"])
+@pytest.mark.parametrize("model", ["slowmo", "deblur", "shutter"])
 def test_pretraining_learns_from_nothing(model, run):
     Path("photos").mkdir()
     for seed in range(3):

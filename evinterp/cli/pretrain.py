@@ -10,7 +10,7 @@ from evinterp.cli.reporting import say, say_standing, training_progress
 def pretrain(
     photos: Annotated[Path, Option(metavar="FOLDER", help="Still photos to make scenes from.")],
     footage: Annotated[Path | None, Option(metavar="FOLDER", help="Ordinary videos, for real motion.")] = None,
-    model: options.Model = "slowmo",
+    model: Annotated[str, Option(metavar="NAME", help="The network: slowmo, deblur or shutter.")] = "slowmo",
     minutes: options.Minutes = None,
     steps: options.Steps = None,
     seed: options.Seed = 0,
@@ -21,7 +21,7 @@ def pretrain(
         bool, Option("--scratch", help="Begin from random weights, not the shipped or given ones.")
     ] = False,
     sizes: Annotated[
-        str | None, Option(metavar="LIST", help="With --scratch, other sizes, as refine_width=64,refine_pairs=3.")
+        str | None, Option(metavar="LIST", help="Grow the network, as refine_width=64,refine_pairs=3.")
     ] = None,
     rate: Annotated[float, Option(min=1e-6, max=0.1, help="The highest learning rate.")] = 0.005,
     size: Annotated[int, Option(help="The side of a training crop, in pixels.")] = 128,

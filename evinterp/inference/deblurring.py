@@ -1,8 +1,10 @@
 """Sharp frames from a blurry recording: each mid-exposure restored, and the times around them drawn."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from fractions import Fraction
+from itertools import tee
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -14,9 +16,11 @@ from evinterp.inference.between import Renderer
 from evinterp.inference.exposures import Exposures, with_neighbours
 from evinterp.inference.keys import Key, key_frame, linked_keys
 from evinterp.inference.prefetch import prefetch
-from evinterp.inference.slow_motion import SlowMotion
+from evinterp.inference.reconciling import Witness, reconciled
+from evinterp.inference.slow_motion import Positions, SlowMotion
 from evinterp.inference.tiles import tiled
 from evinterp.inference.workers import in_parallel, worker_count
+from evinterp.models.blur import extent
 from evinterp.models.deblurrer import Deblurrer
 from evinterp.models.exposure import Exposure
 from evinterp.models.matching import FLOW_SCALE, dense_flow
@@ -37,8 +41,8 @@ class Deblurring(SlowMotion):
     """Slow motion whose key frames are the restored ones.
 
     Between two mid-exposures the interpolator draws on both, which averages their errors and leaves
-    no jump where one exposure hands over to the next. An exposure's own latent frames serve where
-    that is not possible: at the ends, at cuts, and where events were recorded only during exposures.
+    no jump where one exposure hands over to the next. It extrapolates at the ends. An exposure's own
+    latent frames serve for a lone frame, at cuts, and where events were recorded only during exposures.
     """
 
     def __init__(
@@ -53,6 +57,16 @@ class Deblurring(SlowMotion):
         self.network, self.exposures = network, Exposures(recording, lengths_us, self.events)
         self.with_events = sum(map(self.exposures.has_events, range(len(recording.frames))))
         self._restored = WeakKeyDictionary[Key, _Restored]()  # each lasts as long as its key is in use
+        self._witnesses: dict[int, Witness] = {}
+
+    def frames_at(self, positions: Iterable[float], factor: Fraction) -> Iterator[np.ndarray]:
+        """The frames at positions that are a period over `factor` apart."""
+        timeline, (drawn, timed) = self.recording.timeline, tee(positions)
+        middles = np.array([timeline.elapsed_us(index) for index in range(len(self.recording.frames))])
+        exposures = middles[:, None] + self.exposures.lengths_us[:, None] * (-0.5, 0.5)
+        with closing(self.frames(drawn, extrapolate=True)) as frames:
+            stream = zip(map(timeline.elapsed_us, timed), frames, strict=True)
+            yield from reconciled(stream, float(timeline.period_us / factor), exposures, self._witnesses)
 
     def middles(self) -> Iterator[np.ndarray]:
         """One sharp frame for each input frame."""
@@ -93,6 +107,9 @@ class Deblurring(SlowMotion):
             opens, closes = key.backward is None, key.forward is None
             draws_latents = opens or closes or self._gap_after(key.index - 1) or self._gap_after(key.index)
             waiting[key.index] = opens, closes, restored if draws_latents else None
+            beside_cut = (opens and key.index > 0) or (closes and key.index < len(self.recording.frames) - 1)
+            (blurry,) = to_images(restored.exposure.blurry, key.array)
+            self._witnesses[key.index] = Witness(blurry, extent(restored.path), beside_cut)
             return key.index, key.array
 
         def completed(key: Key) -> Key:
@@ -141,12 +158,23 @@ class Deblurring(SlowMotion):
                 else to_images(self._latent(key, self._phase(key, position)), key.array)[0]
             )
 
-    def _lead_in(self, first: Key, positions: list[float]) -> Iterator[np.ndarray]:
-        yield from self._latents(first, positions)
+    def _can_extrapolate(self, start: Key, key: Key, position: float) -> bool:
+        """Whether the pair from `start` leads as far as a position beyond `key`, which is one of its ends."""
+        if start.forward is None or self._gap_after(start.index):
+            return False
+        timeline, origin = self.recording.timeline, self.recording.frames.times_us[0]
+        reach = sorted(origin + timeline.elapsed_us(each) for each in (key.index, position))
+        return self.events is None or self.events.stream.covers(*reach)
+
+    def _lead_in(self, first: Key, queue: Positions) -> Iterator[np.ndarray]:
+        if not self._can_extrapolate(first, first, queue.coming or 0):
+            yield from self._latents(first, queue.before(0))
         if first.forward is not None and not self._gap_after(0):
             del self._restored[first]
 
     def _continuation(self, before: Key | None, last: Key, positions: list[float]) -> Iterator[np.ndarray]:
+        if before and positions and self._can_extrapolate(before, last, positions[-1]):
+            return super()._continuation(before, last, positions)
         return self._latents(last, positions)
 
     def _stretch(self, start: Key, end: Key, positions: list[float]) -> Iterator[np.ndarray]:

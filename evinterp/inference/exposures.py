@@ -7,47 +7,42 @@ import torch
 from torch import Tensor
 
 from evinterp.inference.keys import Key, linked_keys
+from evinterp.models.event_maps import EventMaps
 from evinterp.models.exposure import PHASES, Exposure, double_integral, frames_only
 from evinterp.models.imaging import halve, luma
-from evinterp.models.response import Response, fit_response
-from evinterp.models.shutter import estimate_shutter
+from evinterp.models.response import Response, fit_blurred_response
+from evinterp.models.shutter import Moving, ShutterClues, ShutterReader, likeliest_share, shutter_clues
 from evinterp.recording import Recording
 from evinterp.tensors import EventTensors
 
-SHUTTER_SAMPLES = 8
-_FIT_PHASES = PHASES[::3]
+SHUTTER_RUNS, SHUTTER_RUN = 5, 5  # how many stretches are looked at, and their frames
+_FIT_PHASES = [(index + 0.5) / 5 - 0.5 for index in range(5)]
 _MAP_PIXELS = 16_000_000
 
 
-def measure_shutter(recording: Recording, device: torch.device) -> float:
+@torch.inference_mode()
+def measure_shutter(recording: Recording, network: ShutterReader) -> float:
     """The share of the frame period that the blur in some frames, spread over the recording, implies."""
-    frames = recording.frames
+    frames, device = recording.frames, network.prior.device
+    times = frames.times_us / recording.timeline.period_us
 
-    def samples() -> Iterator[tuple[Tensor, Tensor]]:
-        whole = len(frames) <= SHUTTER_SAMPLES + 2
-        for first in [0] if whole else np.linspace(0, len(frames) - 3, SHUTTER_SAMPLES).round().astype(int).tolist():
-            keys = linked_keys(
-                enumerate(frames.read(first, len(frames) if whole else first + 3), first), device, find_cuts=True
-            )
-            for key in keys:
-                steps = [
-                    (flow, other)
-                    for flow, other in zip((key.backward, key.forward), key.neighbours, strict=True)
-                    if flow is not None
-                ]
-                if len(steps) == min(2, len(frames) - 1) > 0:
-                    periods = [
-                        (frames.times_us[other] - frames.times_us[key.index]) / recording.timeline.period_us
-                        for _, other in steps
-                    ]
-                    yield (
-                        key.image,
-                        torch.stack([flow / float(span) for (flow, _), span in zip(steps, periods, strict=True)]).mean(
-                            0
-                        ),
-                    )
+    def moving(key: Key) -> Moving:
+        before, after = (abs(float(times[other] - times[key.index])) for other in key.neighbours)
+        return Moving(key.image, key.backward, key.forward, (before, after))
 
-    return estimate_shutter(samples())
+    run = len(frames) if len(frames) <= 2 * SHUTTER_RUN else SHUTTER_RUN
+    firsts = np.linspace(0, len(frames) - run, min(SHUTTER_RUNS, len(frames) // run)).round().astype(int).tolist()
+    clues = []
+    for first in firsts:
+        keys = linked_keys(enumerate(frames.read(first, first + run), first), device, find_cuts=True)
+        for before, key, after in with_neighbours(keys):
+            earlier = moving(before) if before and key.backward is not None else None
+            later = moving(after) if after and key.forward is not None else None
+            if (earlier and later) or (run == 2 and (earlier or later)):
+                clues.append(shutter_clues(earlier, moving(key), later))
+    if not any(each.moving.any() for each in clues):
+        return 0.0
+    return float(likeliest_share(network(ShutterClues.join(clues))))
 
 
 def with_neighbours(keys: Iterator[Key]) -> Iterator[tuple[Key | None, Key, Key | None]]:
@@ -81,14 +76,16 @@ class Exposures:
         partner = next((other for other in (after, before) if other and self.has_events(other.index)), key)
         response = self._response(*sorted([key, partner], key=lambda each: each.index))
         change = key.image.new_empty(1, len(PHASES), *key.image.shape[2:])
-        for instant, totals in enumerate(self._totals(key.index, PHASES)):
-            change[:, instant, None] = response.change(*totals)
+        for instant, maps in enumerate(self._maps(key.index, PHASES)):
+            change[:, instant, None] = response.change(maps)
+            if not PHASES[instant]:
+                timing = maps.timing()
         latents = double_integral(luma(key.image), change, response)
-        exposure = exposure.with_events(latents, self.events.view.coverage, response.threshold)
+        exposure = exposure.with_events(latents, timing, self.events.view.coverage, response.threshold)
         return exposure._replace(latents=latents.half())  # they are most of what an exposure holds
 
-    def _totals(self, index: int, phases: list[float]) -> Iterator[tuple[Tensor, Tensor]]:
-        """Signed and unsigned counts since the first phase, at each; phases count exposures from a frame's middle."""
+    def _maps(self, index: int, phases: list[float]) -> Iterator[EventMaps]:
+        """The maps at each phase, counted from the first; phases count exposures from a frame's middle."""
         assert self.events is not None
         origin, length = int(self.recording.frames.times_us[index]), max(float(self.lengths_us[index]), 1)
         step = max(1, _MAP_PIXELS // self.events.view.coverage.numel())
@@ -96,24 +93,27 @@ class Exposures:
             times = sorted({min(phases), *phases[first : first + step], max(phases)})
             maps = self.events.maps(origin, length, times)
             for row in map(times.index, phases[first : first + step]):
-                yield maps.rows(row, row + 1).totals()
+                yield maps.rows(row, row + 1).each(torch.clone)  # a view would keep all the rows alive
             del maps  # before the next are made
 
     def _response(self, first: Key, second: Key) -> Response:
-        """Fits the response to two blurry frames, then again to the sharper frames that it gives."""
         assert self.events is not None
         times, lengths = self.recording.frames.times_us, np.maximum(self.lengths_us[[first.index, second.index]], 1)
         later = [
             float(times[second.index] - times[first.index] + phase * lengths[1]) / lengths[0] for phase in _FIT_PHASES
         ]
-        halved = [(halve(a), halve(b)) for a, b in self._totals(first.index, _FIT_PHASES + later)]
-        signed, count = (torch.cat(column, 1).chunk(2, 1) for column in zip(*halved, strict=True))
+        halved = [maps.each(halve) for maps in self._maps(first.index, _FIT_PHASES + later)]
+        sides = [
+            EventMaps(*map(torch.cat, zip(*part, strict=True))) for part in (halved[: len(later)], halved[len(later) :])
+        ]
         lumas, coverage = [halve(luma(key.image)) for key in (first, second)], halve(self.events.view.coverage)
-        signed_change, count_change = signed[1] - signed[0], count[1] - count[0]
-        response = fit_response(lumas[0], lumas[1], signed_change.mean(1, True), count_change.mean(1, True), coverage)
-        middle = slice(len(_FIT_PHASES) // 2, len(_FIT_PHASES) // 2 + 1)
-        for _ in range(2):
-            changes = [response.change(signed[side], count[side]) for side in (0, 1)]
-            start, end = (double_integral(lumas[side], changes[side], response)[:, middle] for side in (0, 1))
-            response = fit_response(start, end, signed_change[:, middle], count_change[:, middle], coverage)
-        return response
+        closed, opened = times[first.index] + lengths[0] / 2, times[second.index] - lengths[1] / 2
+        if opened - closed < lengths[0] / 50 or self.events.stream.covers(closed, opened):
+            return fit_blurred_response(lumas, sides, coverage)
+        # Events were not recorded between the exposures; those on either side of the gap stand in for them.
+        gap = float(opened - closed) / lengths[0]
+        reach = min(gap / 2, 0.2)
+        edges = [maps.each(halve) for maps in self._maps(first.index, [0.5 - reach, 0.5 + gap + reach])]
+        for counts, missed in zip(sides[1][:2], edges[1].since(edges[0]), strict=False):
+            counts.add_(missed, alpha=gap / 2 / reach)
+        return fit_blurred_response(lumas, sides, coverage, fit_lag=False)

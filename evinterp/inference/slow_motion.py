@@ -35,13 +35,13 @@ class Positions:
 
     def __init__(self, positions: Iterable[float]) -> None:
         self._rest = iter(positions)
-        self._next = next(self._rest, None)
+        self.coming = next(self._rest, None)
 
     def before(self, limit: float) -> list[float]:
         taken = []
-        while self._next is not None and self._next < limit:
-            taken.append(self._next)
-            self._next = next(self._rest, None)
+        while self.coming is not None and self.coming < limit:
+            taken.append(self.coming)
+            self.coming = next(self._rest, None)
         return taken
 
 
@@ -52,11 +52,11 @@ class SlowMotion:
         # A take that an event camera shares has been neither edited nor padded.
         self._find_cuts = find_cuts and not self.events
 
-    def frames(self, positions: Iterable[float], extrapolate: bool = False) -> Iterator[np.ndarray]:
+    def frames(self, positions: Iterable[float], extrapolate: bool = False) -> Generator[np.ndarray, None, None]:
         queue, size = Positions(positions), self.recording.frames.size
         with closing(self._keys()) as keys:
             latest = deque([next(keys)], 2)
-            yield from self._lead_in(latest[0], queue.before(0))
+            yield from self._lead_in(latest[0], queue)
             workers = worker_count(self.renderer.device, size[0] * size[1])
             for images in in_parallel(list, self._stretches(latest, keys, queue), workers):
                 yield from images
@@ -85,16 +85,18 @@ class SlowMotion:
         numbered = enumerate(images) if self.events else without_repeats(images, self.tally.repeats)
         return prefetch(linked_keys(numbered, self.renderer.device, self._find_cuts), 1)
 
-    def _lead_in(self, first: Key, positions: list[float]) -> Iterator[np.ndarray]:
-        return repeat(first.array, len(positions))
+    def _lead_in(self, first: Key, queue: Positions) -> Iterator[np.ndarray]:
+        """Frames before the first. Those that this leaves in the queue are extrapolated from the first pair."""
+        return iter(())
 
     def _stretch(self, start: Key, end: Key, positions: list[float]) -> Iterator[np.ndarray]:
-        new = [] if start.forward is None else [position for position in positions if position > start.index]
-        yield from repeat(start.array, len(positions) - len(new))
-        if new:
-            yield from self._draw(
-                start, end, [self._time(start, end, position) for position in new], self._span(start, end)
-            )
+        times = [self._time(start, end, position) for position in positions if position != start.index]
+        if start.forward is None or not times:
+            yield from repeat(start.array, len(positions))
+            return
+        drawn = self._draw(start, end, times, self._span(start, end))
+        for position in positions:
+            yield start.array if position == start.index else next(drawn)
 
     def _continuation(self, before: Key | None, last: Key, positions: list[float]) -> Iterator[np.ndarray]:
         """Frames past the last, for as long as there are events or, with none, motion to go by."""

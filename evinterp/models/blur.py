@@ -65,11 +65,23 @@ def _window(device: torch.device) -> Tensor:
         return side[:, None] * side
 
 
+def log_power(patches: Tensor) -> Tensor:
+    """[..., PATCH, PATCH] to [..., PATCH, PATCH / 2 + 1]"""
+    spectra = torch.fft.rfft2((patches - patches.mean((-2, -1), keepdim=True)) * _window(patches.device))
+    return (spectra.real.square() + spectra.imag.square() + 0.01).log()
+
+
+def cepstra(log_powers: Tensor) -> Tensor:
+    """Lag 0 is at the centre. Blur leaves a dip at its end-to-end vector."""
+    return torch.fft.fftshift(torch.fft.irfft2(log_powers, (PATCH, PATCH)), (-2, -1))
+
+
 class Patches:
     """Half-overlapping windows of an image, within each of which the blur counts as uniform."""
 
     def __init__(self, size: torch.Size) -> None:
         self.size = size[-2], size[-1]
+        self._cover: Tensor | None = None
         self._padding = (_HOP // 2, _HOP // 2 + -size[-1] % _HOP, _HOP // 2, _HOP // 2 + -size[-2] % _HOP)
 
     def _cut(self, image: Tensor, mode: str) -> Tensor:
@@ -81,8 +93,10 @@ class Patches:
 
     def image(self, spectra: Tensor) -> Tensor:
         window = _window(spectra.device)
-        patches = torch.fft.irfft2(spectra, (PATCH, PATCH)) * window
-        return self._overlap(patches) / self._overlap(window.square().expand(1, 1, *patches.shape[2:]))
+        patches = torch.fft.irfft2(spectra, (PATCH, PATCH)).mul_(window)
+        if self._cover is None:
+            self._cover = self._overlap(window.square().expand(1, 1, *patches.shape[2:]))
+        return self._overlap(patches) / self._cover
 
     def _overlap(self, patches: Tensor) -> Tensor:
         batch, channels, rows, columns = patches.shape[:4]
@@ -104,15 +118,9 @@ class Patches:
         cells = _HOP * like.shape[-1] // self.size[1]
         return F.interpolate(values, scale_factor=cells, mode="bilinear")[..., : like.shape[-2], : like.shape[-1]]
 
-    def log_power(self, luma: Tensor) -> Tensor:
-        """[batch, row, column, PATCH, PATCH / 2 + 1]"""
-        patches = self._cut(luma, "replicate")[:, 0]
-        spectra = torch.fft.rfft2((patches - patches.mean((3, 4), keepdim=True)) * _window(luma.device))
-        return (spectra.real.square() + spectra.imag.square() + 0.01).log()
-
     def cepstra(self, luma: Tensor) -> Tensor:
-        """[batch, row, column, PATCH, PATCH], lag 0 at the centre. Blur leaves a dip at its end-to-end vector."""
-        return torch.fft.fftshift(torch.fft.irfft2(self.log_power(luma), (PATCH, PATCH)), (3, 4))
+        """[batch, row, column, PATCH, PATCH]"""
+        return cepstra(log_power(self._cut(luma, "replicate")[:, 0]))
 
 
 class Deconvolver:

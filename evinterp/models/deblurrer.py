@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evinterp.models.blur import Deconvolver, back_to_middle, displacement, extent, reblur
+from evinterp.models.blur import Deconvolver, back_to_middle, extent, reblur
 from evinterp.models.blur_motion import MotionDecoder
-from evinterp.models.exposure import INSTANTS, PHASES, Exposure
+from evinterp.models.event_fusion import EventFusion, Tracked, track_latents
+from evinterp.models.exposure import INSTANTS, Exposure
 from evinterp.models.imaging import enlarge, halve, length, luma, resize, shrink, smooth, smooth_widely, squash, warp
 from evinterp.models.layers import Trunk
 
@@ -29,6 +30,8 @@ class DeblurrerConfig:
     coarse_pairs: int = 2
     fine_width: int = 24
     fine_pairs: int = 2
+    fusion_width: int = 32
+    fusion_pairs: int = 2
     latent_width: int = 16
     latent_pairs: int = 1
 
@@ -41,11 +44,11 @@ class Restoration(NamedTuple):
 class _Clues:
     """All that the stages of one scale share. No gradient flows through it."""
 
-    def __init__(self, exposure: Exposure, path: Tensor, tracked: Tensor, scale: int) -> None:
+    def __init__(self, exposure: Exposure, path: Tensor, tracked: Tracked, scale: int) -> None:
         self.path, self.scale = path, scale
         self.blurry = shrink(luma(exposure.blurry), scale)
         self.neighbours, self.coverage = shrink(exposure.neighbours, scale), shrink(exposure.coverage, scale)
-        self.from_events = shrink(torch.cat([tracked[:, :1], exposure.latents[:, INSTANTS // 2, None]], 1), scale)
+        self.from_events = shrink(torch.cat([tracked.whole, exposure.latents[:, INSTANTS // 2, None]], 1), scale)
         self.deconvolve = Deconvolver(self.blurry.shape, path, scale)
         chord = path[:, -1] - path[:, 0]
         x, y = (chord / (length(chord) + 1)).split(1, 1)
@@ -57,7 +60,7 @@ class _Clues:
         )
         self.context = [
             enlarge(coarse, 2 // scale),
-            squash(shrink(tracked[:, 1:], 2 * scale), 0.03),
+            squash(shrink(tracked.spread, 2 * scale), 0.03),
             halve(self.coverage),
             exposure.known.mean(1, keepdim=True),
             exposure.threshold * 3,
@@ -78,33 +81,19 @@ class _Clues:
         return torch.cat([*self.deconvolve(error, *DAMPINGS), linear_light, *others], 1), error
 
 
-def _track_latents(exposure: Exposure, path: Tensor) -> Tensor:
-    """The latents' mean along the motion, in which the events' noise averages out, and their spread."""
-    if not exposure.coverage.any():
-        return exposure.coverage.repeat(1, 2, 1, 1)
-    middle = exposure.latents[:, INSTANTS // 2, None]
-    total, weights, spread = middle.clone(), torch.ones_like(middle), torch.zeros_like(middle)
-    for index, phase in enumerate(PHASES):
-        if phase:
-            seen = warp(exposure.latents[:, index, None], enlarge(displacement(path, path.new_tensor(phase)), 4))
-            difference = enlarge(smooth(halve((seen - middle).square())), 2)
-            weight = 1 / (1 + difference * 150) ** 2
-            total, weights, spread = total.addcmul_(seen, weight), weights.add_(weight), spread.add_(difference)
-    return torch.cat([total / weights, (spread / INSTANTS).sqrt() * exposure.coverage], 1)
-
-
 class Restorer(nn.Module):
     """One step towards the sharp luma."""
 
     def __init__(self, width: int, pairs: int, extra_gates: int = 0) -> None:
         super().__init__()
-        self.trunk = Trunk(_OFFERS + 2, width, pairs, 4 + _OFFERS + extra_gates, stride=2, context=9 + _OFFERS)
+        self.trunk = Trunk(_OFFERS + 2, width, pairs, 4 + _OFFERS + extra_gates, stride=2, context=9 + 2 * _OFFERS)
 
     def forward(self, clues: _Clues, sharp: Tensor) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             offers, error = clues.offers(sharp.clamp(0, 1))
             features = [(offers * 12).clamp_(-4, 4), (error * 40).clamp_(-4, 4), sharp * 2 - 1]
-            context = [*clues.context, squash(halve(offers.abs()), 0.04)]
+            sizes = halve(offers.abs())
+            context = [*clues.context, squash(sizes, 0.04), squash(smooth_widely(sizes, 8), 0.02)]
         output = self.trunk(features, context)
         gates = enlarge(output[:, 4:], 2) / 2
         change = (gates[:, :_OFFERS] * offers).sum(1, keepdim=True) + 0.3 * offers[:, 1:2] + 0.3 * offers[:, 3:4]
@@ -154,20 +143,24 @@ class Deblurrer(nn.Module):
         self.motion = MotionDecoder(config.motion_width, config.motion_pairs)
         self.coarse = Restorer(config.coarse_width, config.coarse_pairs, extra_gates=len(DAMPINGS) + 1)
         self.fine = nn.ModuleList(Restorer(config.fine_width, config.fine_pairs) for _ in _SCALES[1:])
+        self.fusion = EventFusion(config.fusion_width, config.fusion_pairs)
         self.latent = LatentSynthesis(config.latent_width, config.latent_pairs)
 
     def forward(self, exposure: Exposure, path: Tensor) -> Restoration:
         """The sharp frame at mid-exposure, for the path that `self.motion` decoded."""
         with torch.no_grad():
             path = path.detach()
-            tracked = _track_latents(exposure, path)
+            tracked = track_latents(exposure, path)
             coarse, fine = _Clues(exposure, path, tracked, 2), _Clues(exposure, path, tracked, 1)
-        start = torch.lerp(fine.blurry, tracked[:, :1], 0.7 * exposure.coverage)
+        start = torch.lerp(fine.blurry, tracked.whole, 0.7 * exposure.coverage)
         sharp, colour_gates = self.coarse(coarse, halve(start))
         stages = [sharp]
         sharp = start + resize(sharp - halve(start), start.shape[-2:])
         for stage in self.fine:
             sharp, _ = stage(fine, sharp)
+            stages.append(sharp)
+        if exposure.coverage.any():
+            sharp = self.fusion(exposure, path, tracked, sharp)
             stages.append(sharp)
         change = sharp - fine.blurry
         if exposure.blurry.shape[1] > 1:

@@ -1,6 +1,6 @@
 """Turns lists of events into images on the frames' pixel grid."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -37,9 +37,14 @@ class EventMaps(NamedTuple):
     def blank(cls, zeros: Tensor) -> "EventMaps":
         return cls(*[zeros] * len(cls._fields))
 
-    def totals(self) -> tuple[Tensor, Tensor]:
-        """Signed and unsigned counts. `level` is a guess, so it counts for less than an event does."""
-        return (self.positive - self.negative).add_(self.level, alpha=0.75), self.positive + self.negative
+    def timing(self) -> Tensor:
+        return torch.cat([self.latest, self.coming], 1)
+
+    def since(self, earlier: "EventMaps") -> "EventMaps":
+        return EventMaps(*map(torch.sub, self, earlier))
+
+    def each(self, operation: Callable[[Tensor], Tensor]) -> "EventMaps":
+        return EventMaps(*map(operation, self))
 
     def rows(self, start: int, stop: int | None) -> "EventMaps":
         return EventMaps(*(plane[start:stop] for plane in self))

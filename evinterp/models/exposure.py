@@ -24,6 +24,7 @@ class Exposure(NamedTuple):
     shutter: Tensor  # the exposure as a share of the frame period, [batch, 1, 1, 1]
     latents: Tensor  # luma at each of PHASES by the event double integral
     event_path: Tensor  # the flows between those latents at the knots, [batch, 8, h, w]
+    timing: Tensor  # EventMaps.latest and .coming at mid-exposure
     coverage: Tensor
     threshold: Tensor
 
@@ -44,14 +45,15 @@ class Exposure(NamedTuple):
         return self._replace(
             latents=nothing.expand_as(self.latents),
             event_path=torch.zeros_like(self.event_path),
+            timing=nothing.expand_as(self.timing),
             coverage=nothing,
             threshold=torch.zeros_like(self.threshold),
         )
 
-    def with_events(self, latents: Tensor, coverage: Tensor, threshold: Tensor) -> "Exposure":
+    def with_events(self, latents: Tensor, timing: Tensor, coverage: Tensor, threshold: Tensor) -> "Exposure":
         middle = latents[:, INSTANTS // 2, None]
         path = torch.cat([dense_flow(middle, latents[:, PHASES.index(knot), None]) for knot in KNOTS], 1)
-        return self._replace(latents=latents, event_path=path, coverage=coverage, threshold=threshold)
+        return self._replace(latents=latents, event_path=path, timing=timing, coverage=coverage, threshold=threshold)
 
 
 def frames_only(
@@ -73,7 +75,18 @@ def frames_only(
     known = own.new_tensor([side is not None for side in sides]).view(1, 2, 1, 1)
     zero, one = torch.zeros_like(own), own.new_ones(1, 1, 1, 1)
     latents, path = zero.expand(-1, INSTANTS, -1, -1), nothing.repeat(1, len(KNOTS), 1, 1)
-    return Exposure(blurry, torch.cat(seen, 1), torch.cat(flows, 1), known, one * shutter, latents, path, zero, one * 0)
+    return Exposure(
+        blurry,
+        torch.cat(seen, 1),
+        torch.cat(flows, 1),
+        known,
+        one * shutter,
+        latents,
+        path,
+        zero.expand(-1, 2, -1, -1),
+        zero,
+        one * 0,
+    )
 
 
 def double_integral(blurry: Tensor, change: Tensor, response: Response) -> Tensor:

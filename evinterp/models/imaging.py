@@ -95,14 +95,14 @@ def _grid_scale(height: int, width: int, device: torch.device) -> tuple[Tensor, 
         return scale, scale / 2 - 1
 
 
-def sample(image: Tensor, positions: Tensor, outside: str = "border") -> Tensor:
+def sample(image: Tensor, positions: Tensor, outside: str = "border", mode: str = "bilinear") -> Tensor:
     """Reads `image` at pixel positions [batch, 2, height, width]."""
     image = image.expand(len(positions), -1, -1, -1)
     if native.can_sample(image, positions):
-        return native.sample(image, positions, outside)
+        return native.sample(image, positions, outside, mode)
     scale, shift = _grid_scale(*image.shape[-2:], image.device)
     grid = (positions * scale).add_(shift)
-    return F.grid_sample(image, grid.permute(0, 2, 3, 1), "bilinear", outside, align_corners=False)
+    return F.grid_sample(image, grid.permute(0, 2, 3, 1), mode, outside, align_corners=False)
 
 
 def targets(flow: Tensor, origin: tuple[int, int] = (0, 0)) -> Tensor:
@@ -111,8 +111,8 @@ def targets(flow: Tensor, origin: tuple[int, int] = (0, 0)) -> Tensor:
     return flow + pixel_grid(top + height, left + width, flow.device)[..., top:, left:]
 
 
-def warp(image: Tensor, flow: Tensor) -> Tensor:
-    return sample(image, targets(flow))
+def warp(image: Tensor, flow: Tensor, mode: str = "bilinear") -> Tensor:
+    return sample(image, targets(flow), mode=mode)
 
 
 def inside(positions: Tensor, size: torch.Size) -> Tensor:

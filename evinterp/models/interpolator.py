@@ -13,36 +13,42 @@ from torch.nn import functional as F
 
 from evinterp.models.imaging import (
     enlarge,
+    gradient,
     halve,
     inside,
     length,
     luma,
     pad,
     sample,
+    shrink,
     smooth,
     smooth_widely,
     squash,
     targets,
 )
 from evinterp.models.layers import Trunk
-from evinterp.models.matching import lucas_kanade
+from evinterp.models.matching import lucas_kanade, normal_equations, solve_shifts
 from evinterp.models.pair import Evidence, Pair, Window, lateness, pyramid
 
 NEIGHBOUR_REACH = 4  # in cells of the quarter-size flow
 CANDIDATES = 7
+EVENT_FLOW_SCALES = (8, 4)
 MEMORY = 8  # channels that the refiner hands to the synthesis head
 
 
 @dataclass(frozen=True)
 class InterpolatorConfig:
-    """Each stage's width and its number of residual pairs."""
+    """Each stage's width and its number of residual pairs. A default also stands for files that lack the key."""
 
     path_width: int = 24
     path_pairs: int = 1
     flow_width: int = 24
     flow_pairs: int = 2
+    flow_levels: int = 2  # how many of EVENT_FLOW_SCALES are used
     refine_width: int = 32
     refine_pairs: int = 2
+    lock_width: int = 24
+    lock_pairs: int = 1
     synthesis_width: int = 24
     synthesis_pairs: int = 1
 
@@ -218,12 +224,56 @@ def _spreading(flows: Tensor) -> Tensor:
     return padded[:, ::2, 1:-1, 2:] - padded[:, ::2, 1:-1, :-2] + padded[:, 1::2, 2:, 1:-1] - padded[:, 1::2, :-2, 1:-1]
 
 
+class EventLock(nn.Module):
+    """Moves both warped frames onto the events, to a fraction of a pixel.
+
+    A pixel's brightness is known only when it fires, so those that fire close to the moment decide.
+    """
+
+    def __init__(self, config: InterpolatorConfig) -> None:
+        super().__init__()
+        self.trunk = Trunk(16 + MEMORY, config.lock_width, config.lock_pairs, 4, stride=2, context=7)
+
+    def forward(self, moment: Moment, flows: Tensor, memory: Tensor) -> Tensor:
+        evidence = moment.evidence
+        with torch.no_grad():
+            first, second = (
+                moment.pair.look(side, flow, moment.window, 1)[0]
+                for side, flow in enumerate(enlarge(flows.detach(), 4).split(2, 1))
+            )
+            odds = torch.logit(moment.lateness, 1e-3) + 2 * memory[:, :1]
+            blend = torch.lerp(first, second, enlarge(odds.sigmoid(), 4))
+            error = (evidence.estimate - blend).clamp_(-0.3, 0.3)
+            latest, coming = evidence.timing.abs().split(1, 1)
+            weight = (latest + coming).square_().mul_(evidence.coverage)
+            sums = normal_equations(gradient(blend), error, weight, 4)
+            windows = torch.stack([smooth(sums), smooth_widely(sums, 4), smooth_widely(sums, 16)], 1)
+            shifts, texture = solve_shifts(windows, least_texture=5e-6)
+            shifts = shifts[:, :, 0]
+            unexplained = shrink(error.abs_().mul_(weight), 4) / (0.02 + (support := shrink(weight, 4)))
+            features = [
+                squash(length(torch.cat([shifts, shifts - shifts.roll(1, 1)], 1))[:, :, 0], 0.3),
+                squash((shifts * shifts.roll(1, 1)).sum(2), 0.1),
+                texture,
+                squash(unexplained, 0.04),
+                squash(support, 0.3),
+                squash(shrink((first - second).abs_(), 4), 0.03),
+                squash(moment.misfit[4], 0.03),
+            ]
+        context = [moment.constants, evidence.response.timing]
+        gates = enlarge(self.trunk([*features, memory], context), 2)
+        # A wide window can also restore what the earlier stages, misled by the events' noise, added.
+        relief = (smooth_widely(flows, 4) - flows).detach()
+        change = (gates[:, :3, None] * shifts).sum(1).repeat(1, 2, 1, 1) + gates[:, 3:] / 2 * relief
+        return flows + change * moment.coverage[4]
+
+
 class Synthesis(nn.Module):
     """Blends the warped frames and draws, from the integrated events, what warping cannot."""
 
     def __init__(self, config: InterpolatorConfig) -> None:
         super().__init__()
-        self.trunk = Trunk(6, config.synthesis_width, config.synthesis_pairs, 13, stride=2, context=MEMORY + 8)
+        self.trunk = Trunk(7, config.synthesis_width, config.synthesis_pairs, 13, stride=2, context=MEMORY + 11)
 
     def forward(self, moment: Moment, flows: Tensor, memory: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         evidence, window = moment.evidence, moment.window
@@ -244,6 +294,7 @@ class Synthesis(nn.Module):
             (detail.detach() * 30).clamp_(-4, 4),
             (evidence.misfit * 20).clamp_(-4, 4),
             evidence.timing,
+            (surprise.detach() / (blend.detach() + 0.04).mul_(evidence.response.threshold / 2 + 0.01)).clamp_(-4, 4),
         ]
         context = [
             memory,
@@ -253,6 +304,7 @@ class Synthesis(nn.Module):
             moment.estimate[2] * moment.coverage[2],
             moment.coverage[2],
             moment.constants[:, 2:],
+            evidence.response.timing,
         ]
         visibility, stillness, sharpen, broad, lean, trust, residual = self._read(features, context)
         visibility = enlarge((odds + 2 * visibility).sigmoid(), 2)
@@ -286,6 +338,7 @@ class Interpolator(nn.Module):
         self.path = PathChooser(config)
         self.event_flows = nn.ModuleList(EventFlow(config, side) for side in (0, 1))
         self.refiner = Refiner(config)
+        self.lock = EventLock(config)
         self.synthesis = Synthesis(config)
 
     def forward(
@@ -300,9 +353,13 @@ class Interpolator(nn.Module):
         if has_events:
             sides = []
             for estimator, flow in zip(self.event_flows, stages[0].split(2, 1), strict=True):
-                flow = flow + enlarge(estimator(moment, halve(flow), 8), 4)
-                sides.append(flow + enlarge(estimator(moment, flow, 4), 2))
+                for scale in EVENT_FLOW_SCALES[: self.config.flow_levels]:
+                    flow = flow + enlarge(estimator(moment, shrink(flow, scale // 4), scale), scale // 2)
+                sides.append(flow)
             stages.append(torch.cat(sides, 1))
         flows, memory = self.refiner(moment, stages[-1])
-        image, warped = self.synthesis(moment, flows, memory)
-        return Interpolation(image, [*stages, flows], warped)
+        stages.append(flows)
+        if has_events:
+            stages.append(self.lock(moment, flows, memory))
+        image, warped = self.synthesis(moment, stages[-1], memory)
+        return Interpolation(image, stages, warped)

@@ -1,5 +1,7 @@
 """The one convolutional block that every stage is made of."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +20,7 @@ class Trunk(nn.Module):
         self.first = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(pairs))
         self.second = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(pairs))
         self.readout = nn.Conv2d(width, outputs, 1)
-        for parameter in self.readout.parameters():
+        for parameter in (*self.second.parameters(), *self.readout.parameters()):
             nn.init.zeros_(parameter)
 
     def forward(self, inputs: list[Tensor], context: list[Tensor] | None = None) -> Tensor:
@@ -37,8 +39,13 @@ class Trunk(nn.Module):
         weight = self.entry.weight.permute(0, 2, 3, 1).flatten(1)
         if self.context is not None and context is not None:
             planes, weight = planes + context, torch.cat([weight, self.context.weight.flatten(1)], 1)
-        joined = torch.cat([plane.expand(batch, -1, height, width) for plane in planes], 1).flatten(2)
-        features = torch.bmm(joined.mT, weight.T.contiguous().expand(batch, -1, -1)).add_(_bias(self.entry)).relu_()
+        # Inputs that are the same at every pixel only add to the bias, and that rides on one plane of ones.
+        parts = list(zip(planes, weight.T.split([plane.shape[1] for plane in planes]), strict=True))
+        maps = [part for part in parts if part[0].shape[-1] > 1]
+        bias = sum((plane.flatten(1) @ rows for plane, rows in parts if plane.shape[-1] == 1), _bias(self.entry))
+        maps.append((weight.new_ones(1, 1, 1, 1), bias.view(-1, 1, len(weight))))
+        joined = torch.cat([plane.expand(batch, -1, height, width) for plane, _ in maps], 1).flatten(2)
+        features = torch.bmm(joined.mT, torch.cat([rows.expand(batch, -1, -1) for _, rows in maps], 1)).relu_()
         features = features.view(batch, height, width, -1).permute(0, 3, 1, 2)
         for first, second in zip(self.first, self.second, strict=True):
             features = second(first(features).relu_()).add_(features)
@@ -49,3 +56,17 @@ class Trunk(nn.Module):
 def _bias(layer: nn.Conv2d) -> Tensor:
     assert layer.bias is not None
     return layer.bias
+
+
+@torch.no_grad()
+def inherit(network: nn.Module, smaller: Mapping[str, Tensor]) -> None:
+    """Gives a new network the weights of a smaller one, so that it computes the same and has room to learn.
+
+    Added channels keep their random weights, but nothing inherited reads them yet.
+    """
+    own = network.state_dict()
+    for name, old in smaller.items():
+        if name not in own or any(was > now for was, now in zip(old.shape, own[name].shape, strict=True)):
+            raise ValueError(f"no room for {name}")
+        own[name][: len(old)] = 0
+        own[name][tuple(map(slice, old.shape))] = old

@@ -9,6 +9,7 @@ from torch import Tensor
 
 _FEWEST_PIXELS = 2048  # below this, a call for each plane costs more than it saves
 _PRECISE_REMAP = int(cv2.__version__.partition(".")[0]) >= 5  # OpenCV 4 rounds positions to 1/32 of a pixel
+MODES = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 BORDERS = {"border": cv2.BORDER_REPLICATE, "zeros": cv2.BORDER_CONSTANT, "reflection": cv2.BORDER_REFLECT}
 
 
@@ -44,10 +45,10 @@ def can_sample(image: Tensor, positions: Tensor) -> bool:
     return _PRECISE_REMAP and suits(positions, image)
 
 
-def sample(image: Tensor, positions: Tensor, outside: str) -> Tensor:
+def sample(image: Tensor, positions: Tensor, outside: str, mode: str) -> Tensor:
     maps = positions.contiguous().numpy()
 
     def read(index: int, plane: Any, output: Any) -> Any:
-        return cv2.remap(plane, maps[index, 0], maps[index, 1], cv2.INTER_LINEAR, output, BORDERS[outside])
+        return cv2.remap(plane, maps[index, 0], maps[index, 1], MODES[mode], output, BORDERS[outside])
 
     return _by_plane(image, (positions.shape[2], positions.shape[3]), read)

@@ -112,13 +112,13 @@ class EventPair:
         response: Response | None = None,
     ) -> None:
         self.maps, self.coverage = maps, coverage
-        (start, start_count), (end, end_count) = (each.totals() for each in maps)
-        signed, count = end - start, end_count - start_count
-        self.response = response or fit_response(*lumas, signed, count, coverage)
+        self.response = response or fit_response(
+            halve(lumas[0]), halve(lumas[1]), maps[1].since(maps[0]).each(halve), halve(coverage)
+        )
         # The log luma at which each frame would put the events' origin; they agree for a perfect sensor.
         self.origins = (
-            self.response.log(lumas[0]) - self.response.change(start, start_count),
-            self.response.log(lumas[1]) - self.response.change(end, end_count),
+            self.response.log(lumas[0]) - self.response.change(maps[0]),
+            self.response.log(lumas[1]) - self.response.change(maps[1]),
         )
         brightness = (lumas[0] + lumas[1]) / 2 + self.response.dark
         self.misfit = ((self.origins[1] - self.origins[0]) * brightness * coverage).detach()
@@ -129,16 +129,15 @@ class EventPair:
         def crop(image: Tensor) -> Tensor:
             return window.crop(image) if window else image
 
-        maps, coverage = EventMaps(*map(crop, maps)), crop(self.coverage)
-        change = self.response.change(*maps.totals())
+        maps, coverage = maps.each(crop), crop(self.coverage)
+        change = self.response.change(maps)
         first, second = (self.response.luma(crop(origin) + change) for origin in self.origins)
         differences = [maps[polarity] - crop(key[polarity]) for key in self.maps for polarity in (0, 1)]
         counts = torch.cat(differences, 1).abs_().mul_(self.response.threshold)
         before, after = counts[:, 0:1] + counts[:, 1:2], counts[:, 2:3] + counts[:, 3:4]
         share = (before + 0.6 * lateness) / (before + after).add_(0.6)
         estimate = torch.lerp(first, second, share)
-        timing = torch.cat([maps.latest, maps.coming], 1)
-        return Evidence(coverage, self.response, estimate, counts, timing, share, crop(self.misfit))
+        return Evidence(coverage, self.response, estimate, counts, maps.timing(), share, crop(self.misfit))
 
 
 def lateness(time: Tensor) -> Tensor:

@@ -11,15 +11,18 @@ from evinterp.simulation.dice import Dice
 from evinterp.simulation.sensor import SensorSettings, record
 
 
-def observe(dice: Dice, frames: Tensor, times: list[float]) -> tuple[EventBlock, SensorView]:
-    """The events of a random sensor that watches square RGB frames, and where it is believed to look."""
+def observe(dice: Dice, frames: Tensor, times: list[float], one_sensor: float = 0.5) -> tuple[EventBlock, SensorView]:
+    """The events of a random sensor that watches square RGB frames, and where it is believed to look.
+
+    `one_sensor` is the chance that it shares the frames' pixels.
+    """
     size = frames.shape[-1]
     settings = SensorSettings.draw(dice)
     colours = torch.tensor([0.299, 0.587, 0.114], device=dice.device)
     if settings.lag:  # a real sensor does not weigh colours as luma does
         colours = colours * (dice.normals(3) * 0.3).exp()
     lumas = torch.einsum("c,tchw->thw", colours / colours.sum(), frames)
-    if dice.chance(0.5):
+    if dice.chance(one_sensor):
         events, view = record(settings, dice, lumas, times), SensorView((size, size), (size, size), dice.device)
     else:
         events, view = _second_camera(dice, settings, lumas, times)

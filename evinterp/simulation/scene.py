@@ -98,11 +98,26 @@ class _Layer:
         return flow
 
 
+class _Shimmer:
+    """Fine detail that changes too fast for any warp to predict, as in leaves, water and compressed video."""
+
+    def __init__(self, dice: Dice, size: int) -> None:
+        self._fields = dice.field(6, size, round(size * dice.uniform(0.5, 1)))[0] * dice.log_uniform(0.1, 0.45)
+        self._rates, self._phases = dice.uniforms(6) * 40, dice.uniforms(6) * 2 * math.pi
+
+    def add(self, image: Tensor, times: Tensor, margin: int) -> Tensor:
+        noise = torch.tensordot((times[:, None] * self._rates + self._phases).sin(), _trim(self._fields, margin), 1)
+        brightness = luma(image)
+        return image.addcmul_(noise[:, None], smooth((brightness - smooth(brightness)).abs()) + 0.002)
+
+
 class LayeredScene:
     """A backdrop and up to three cut-outs, each with its own motion, under a moving camera."""
 
-    def __init__(self, dice: Dice, photos: Sequence[Tensor], size: int, speeds: tuple[float, float]) -> None:
-        """`speeds` is the range that things move in, in pixels a period."""
+    def __init__(
+        self, dice: Dice, photos: Sequence[Tensor], size: int, speeds: tuple[float, float], shimmer: float = 0
+    ) -> None:
+        """`speeds` is the range that things move in, in pixels a period; `shimmer` is the chance of that."""
         camera_speed = 0 if dice.chance(0.17) else dice.log_uniform(speeds[0], speeds[1] * 0.65)
         camera = Motion(dice, size, camera_speed, dice.log_uniform(0.003, 0.08))
         self.layers = [_Layer(dice, _texture(dice, photos, size + 64), size, [camera], may_fade=False)]
@@ -116,6 +131,7 @@ class LayeredScene:
         strength = dice.log_uniform(0.01, 0.15) if dice.chance(0.3) else 0
         self._light = strength * (1 + dice.field(1, size, dice.randint(2, 12)) * dice.random())
         self._light_path = Paths(dice, 1) if strength else None
+        self._shimmer = _Shimmer(dice, size) if shimmer and dice.chance(shimmer) else None
         self._sharpening = dice.uniform(0.3, 1.5) * dice.chance(0.35)
 
     def render(self, times: Tensor, margin: int = 0) -> Tensor:
@@ -125,6 +141,8 @@ class LayeredScene:
             image.lerp_(drawn[:, :3], drawn[:, 3:])
         if self._light_path:
             image.mul_(1 + _trim(self._light, margin) * self._light_path.at(times)[..., None, None])
+        if self._shimmer:
+            image = self._shimmer.add(image, times, margin)
         if self._sharpening:  # as most cameras do; it also leaves detail that no warp reproduces exactly
             image = torch.lerp(smooth(image), image, 1 + self._sharpening)
         return image.clamp_(min=0)

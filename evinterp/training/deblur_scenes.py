@@ -10,7 +10,7 @@ from evinterp.models.blur import KNOTS, even_phases
 from evinterp.models.deblurrer import Deblurrer
 from evinterp.models.event_maps import CONTEXT, event_maps
 from evinterp.models.exposure import PHASES, Exposure, double_integral, frames_only
-from evinterp.models.imaging import luma, shrink
+from evinterp.models.imaging import halve, luma, shrink
 from evinterp.models.matching import FLOW_SCALE, dense_flow
 from evinterp.models.response import fit_response
 from evinterp.simulation.camera import Camera
@@ -36,7 +36,7 @@ class Example(NamedTuple):
 
 
 def make_examples(dice: Dice, material: Material, size: int) -> list[Example]:
-    return film(dice, material.scene(dice, size + SLACK, footage_share=0.15, speeds=(4, 40)), size)
+    return film(dice, material.scene(dice, size + SLACK, footage_share=0.15, speeds=(4, 40), shimmer=0.35), size)
 
 
 def film(dice: Dice, scene: Scene, size: int) -> list[Example]:
@@ -68,14 +68,15 @@ def film(dice: Dice, scene: Scene, size: int) -> list[Example]:
 
 
 def _add_events(dice: Dice, exposure: Exposure, instants: Tensor, times: list[float]) -> Exposure:
-    events, view = observe(dice, instants, times)
-    signed, count = (plane.transpose(0, 1) for plane in event_maps([events], PHASES, view).totals())
+    events, view = observe(dice, instants, times, one_sensor=0.7)
+    maps = event_maps([events], PHASES, view)
     # In use, the response is fitted to neighbouring exposures; this spares simulating their events.
-    start, end = (luma(instants[index, None]).clamp(max=1) for index in (1, -2))
-    response = fit_response(start, end, signed[:, -1:] - signed[:, :1], count[:, -1:] - count[:, :1], view.coverage)
-    response = response._replace(threshold=response.threshold * dice.gauss(1.05, 0.07))
+    start, end = (halve(luma(instants[index, None]).clamp(max=1)) for index in (1, -2))
+    response = fit_response(start, end, maps.rows(-1, None).since(maps.rows(0, 1)).each(halve), halve(view.coverage))
+    response = response._replace(threshold=response.threshold * dice.gauss(1, 0.03))
     return exposure.with_events(
-        double_integral(luma(exposure.blurry), response.change(signed, count), response),
+        double_integral(luma(exposure.blurry), response.change(maps).transpose(0, 1), response),
+        maps.timing()[PHASES.index(0), None],
         view.coverage,
         response.threshold,
     )
@@ -86,7 +87,7 @@ def without_events(example: Example) -> Example:
 
 
 def make_batch(dice: Dice, examples: list[Example]) -> Example:
-    batch = default_collate([without_events(each) if dice.chance(0.62) else each for each in examples])
+    batch = default_collate(examples if dice.chance(0.55) else [without_events(each) for each in examples])
     if dice.chance(0.12):
         grey = batch.exposure._replace(blurry=luma(batch.exposure.blurry))
         batch = batch._replace(exposure=grey, sharp=luma(batch.sharp), latent=luma(batch.latent))

@@ -23,10 +23,12 @@ class Material:
     photos: list[Tensor]
     clips: list[Tensor]
 
-    def scene(self, dice: Dice, size: int, footage_share: float, speeds: tuple[float, float]) -> Scene:
+    def scene(
+        self, dice: Dice, size: int, footage_share: float, speeds: tuple[float, float], shimmer: float = 0
+    ) -> Scene:
         if self.clips and dice.chance(footage_share):
             return FootageScene(dice, dice.choice(self.clips), size, FOOTAGE_STEPS)
-        return LayeredScene(dice, self.photos, size, speeds)
+        return LayeredScene(dice, self.photos, size, speeds, shimmer)
 
     def split(self) -> tuple["Material", "Material"]:
         """The part to train on and the part to validate on."""

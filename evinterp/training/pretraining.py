@@ -14,13 +14,14 @@ from torch import Tensor
 from evinterp.checkpoints import check_network_name, find_weights, load_network, new_network, read_header
 from evinterp.devices import pick_device
 from evinterp.errors import EvinterpError
+from evinterp.models.layers import inherit
 from evinterp.simulation.dice import Dice
-from evinterp.training import deblur_scenes, slowmo_scenes
+from evinterp.training import deblur_scenes, shutter_scenes, slowmo_scenes
 from evinterp.training.loop import Plan, Scores, Standing, Trainer, check_run_outputs
 from evinterp.training.material import Material, load_material
 from evinterp.training.pool import Pool
 
-RECIPES: dict[str, ModuleType] = {"slowmo": slowmo_scenes, "deblur": deblur_scenes}
+RECIPES: dict[str, ModuleType] = {"slowmo": slowmo_scenes, "deblur": deblur_scenes, "shutter": shutter_scenes}
 VALIDATION_SEED = 2**31
 VALIDATION_SIZE = 128
 POOL_PIXELS = 300 * 128**2
@@ -81,11 +82,11 @@ def pretrain(
     progress: Callable[[float, Standing], None] | None = None,
 ) -> tuple[Path, Standing]:
     """Trains a network further or, with `scratch`, from nothing."""
-    check_network_name(model)
+    check_network_name(model, RECIPES)
     if size % 32 or not 64 <= size <= 1024:
         raise EvinterpError(f"--size {size}: use a multiple of 32 from 64 to 1024")
-    if (sizes and not scratch) or (weights and scratch):
-        raise EvinterpError("--sizes needs --scratch, and --weights excludes it; pass one or the other")
+    if weights and scratch:
+        raise EvinterpError("--scratch starts from nothing and --weights from a file; pass only one")
     plan, output, where = (
         Plan.checked(rate, minutes, steps),
         output or Path(f"{model}-pretrained.safetensors"),
@@ -93,11 +94,9 @@ def pretrain(
     )
     check_run_outputs(output, weights, overwrite, resume)
     torch.manual_seed(seed)
-    if scratch:
-        network, history = _sized_network(model, sizes).to(where, memory_format=torch.channels_last), []
-    else:
-        path = find_weights(model, weights)
-        network, history = load_network(path, where), read_header(path)["history"]
+    start = None if scratch else find_weights(model, weights)
+    network = _sized_network(model, sizes, start).to(where, memory_format=torch.channels_last)
+    history = read_header(start)["history"] if start else []
     trainer = Trainer(model, network, output, history, resume)
     training, held_out = load_material(photos, footage).split()
     task = SimulatedTask(model, training, trainer.dice(seed), size, batch, reuse)
@@ -105,12 +104,20 @@ def pretrain(
     return output, trainer.run(task, plan, progress)
 
 
-def _sized_network(model: str, sizes: str | None) -> Any:
+def _sized_network(model: str, sizes: str | None, start: Path | None) -> Any:
+    """The network in `start`, or a new one, with the sizes that `sizes` names changed."""
+    base = load_network(start, torch.device("cpu")) if start else new_network(model)
+    if not sizes:
+        return base
+    usual = asdict(base.config)
     try:
-        config = (
-            {key.strip(): int(value) for key, value in (each.split("=") for each in sizes.split(","))} if sizes else {}
-        )
-        return new_network(model, **config)
+        changes = {key.strip(): int(value) for key, value in (each.split("=") for each in sizes.split(","))}
+        network = new_network(model, **usual | changes)
+        if start:
+            inherit(network, base.state_dict())
     except (ValueError, TypeError) as error:
-        known = ",".join(f"{key}={value}" for key, value in asdict(new_network(model).config).items())
-        raise EvinterpError(f"--sizes {sizes}: not understood; the usual sizes are {known}") from error
+        known = ",".join(f"{key}={value}" for key, value in usual.items())
+        raise EvinterpError(
+            f"--sizes {sizes}: not understood; the sizes are {known}, and only --scratch can lower them"
+        ) from error
+    return network

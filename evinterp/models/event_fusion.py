@@ -1,0 +1,82 @@
+"""What the events add to a restored frame: their sharp frames, followed along the motion and weighed."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from evinterp.models.blur import displacement, extent, reblur
+from evinterp.models.exposure import INSTANTS, PHASES, Exposure
+from evinterp.models.imaging import enlarge, halve, luma, shrink, smooth, smooth_widely, squash, warp
+from evinterp.models.layers import Trunk
+
+_NEARBY = 0.2  # in exposures from the middle
+_OFFERS = 7
+
+
+class Tracked(NamedTuple):
+    """Means of the latents along the motion, in which the events' noise averages out."""
+
+    whole: Tensor
+    nearby: Tensor  # of the few instants around the middle, which a wrong path or a changing scene harms less
+    spread: Tensor
+
+
+def track_latents(exposure: Exposure, path: Tensor) -> Tracked:
+    if not exposure.coverage.any():
+        return Tracked(*[exposure.coverage] * 3)
+    middle = exposure.latents[:, INSTANTS // 2, None]
+    total, weights, spread = middle.clone(), torch.ones_like(middle), torch.zeros_like(middle)
+    for phase in sorted(PHASES, key=abs)[1:]:
+        flow = enlarge(displacement(path, path.new_tensor(phase)), 4)
+        seen = warp(exposure.latents[:, PHASES.index(phase), None], flow, "bicubic")
+        difference = enlarge(smooth(halve((seen - middle).square())), 2)
+        weight = 1 / (1 + difference * 150) ** 2
+        total, weights, spread = total.addcmul_(seen, weight), weights.add_(weight), spread.add_(difference)
+        if abs(phase) < _NEARBY:
+            nearby = total / weights
+    return Tracked(total / weights, nearby, (spread / INSTANTS).sqrt() * exposure.coverage)
+
+
+class EventFusion(nn.Module):
+    """Decides, pixel by pixel, how far the events overrule the restored luma.
+
+    A pixel that fired close to mid-exposure knows its brightness; one that did not knows it only
+    to within a threshold.
+    """
+
+    def __init__(self, width: int, pairs: int) -> None:
+        super().__init__()
+        self.trunk = Trunk(_OFFERS + 2, width, pairs, 8 + _OFFERS - 1, stride=2, context=2 * _OFFERS + 6)
+
+    def forward(self, exposure: Exposure, path: Tensor, tracked: Tracked, sharp: Tensor) -> Tensor:
+        with torch.no_grad():
+            own = sharp.detach().clamp(0, 1)
+            step = exposure.threshold * (own + 0.04)  # the change of luma that one event stands for
+            surprise = exposure.latents[:, INSTANTS // 2, None] - own
+            error, detail = luma(exposure.blurry) - reblur(own, path), own - smooth(own)
+            others = tracked.nearby - own, tracked.whole - own, error, detail, exposure.timing * step
+            offers = torch.cat([surprise, *others], 1)
+            features = [
+                (offers[:, :5] * 20).clamp_(-4, 4),
+                exposure.timing * 2,
+                (surprise / (step + 0.003) * 2).clamp_(-4, 4),
+                step * 12,
+            ]
+            sizes = halve(offers.abs())
+            grain = halve((surprise - smooth(surprise)).abs() / (step + 0.003))
+            context = [
+                squash(sizes, 0.02),
+                squash(smooth_widely(sizes, 8), 0.02),
+                squash(smooth_widely(grain, 16), 0.15),
+                squash(halve(tracked.spread), 0.03),
+                enlarge(squash(extent(path), 8), 2),
+                shrink(own, 2) * 2 - 1,
+                halve(exposure.coverage),
+                exposure.threshold * 3,
+            ]
+        output = self.trunk(features, context)
+        trust, residual = F.pixel_shuffle(output[:, :8], 2).split(1, 1)
+        change = trust * surprise + (enlarge(output[:, 8:], 2) * offers[:, 1:]).sum(1, keepdim=True)
+        return sharp + (change / 2 + 0.03 * residual) * exposure.coverage
