@@ -21,7 +21,7 @@ def pretrain(
         bool, Option("--scratch", help="Begin from random weights, not the shipped or given ones.")
     ] = False,
     sizes: Annotated[
-        str | None, Option(metavar="LIST", help="Grow the network, as refine_width=64,refine_pairs=3.")
+        str | None, Option(metavar="LIST", help="Resize the network, as refine_width=64,refine_pairs=3.")
     ] = None,
     rate: Annotated[float, Option(min=1e-6, max=0.1, help="The highest learning rate.")] = 0.005,
     size: Annotated[int, Option(help="The side of a training crop, in pixels.")] = 128,

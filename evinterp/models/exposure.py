@@ -52,7 +52,7 @@ class Exposure(NamedTuple):
 
     def with_events(self, latents: Tensor, timing: Tensor, coverage: Tensor, threshold: Tensor) -> "Exposure":
         middle = latents[:, INSTANTS // 2, None]
-        path = torch.cat([dense_flow(middle, latents[:, PHASES.index(knot), None]) for knot in KNOTS], 1)
+        path = torch.cat([dense_flow(middle, latents[:, PHASES.index(knot), None], coarse=True) for knot in KNOTS], 1)
         return self._replace(latents=latents, event_path=path, timing=timing, coverage=coverage, threshold=threshold)
 
 

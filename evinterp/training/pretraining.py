@@ -105,7 +105,7 @@ def pretrain(
 
 
 def _sized_network(model: str, sizes: str | None, start: Path | None) -> Any:
-    """The network in `start`, or a new one, with the sizes that `sizes` names changed."""
+    """The network in `start`, or a new one, with the sizes that `sizes` names changed. What no longer fits is dropped."""
     base = load_network(start, torch.device("cpu")) if start else new_network(model)
     if not sizes:
         return base
@@ -114,10 +114,9 @@ def _sized_network(model: str, sizes: str | None, start: Path | None) -> Any:
         changes = {key.strip(): int(value) for key, value in (each.split("=") for each in sizes.split(","))}
         network = new_network(model, **usual | changes)
         if start:
-            inherit(network, base.state_dict())
+            own, old = network.state_dict(), base.state_dict()
+            inherit(network, {key: old[key][tuple(map(slice, own[key].shape))] for key in old.keys() & own.keys()})
     except (ValueError, TypeError) as error:
         known = ",".join(f"{key}={value}" for key, value in usual.items())
-        raise EvinterpError(
-            f"--sizes {sizes}: not understood; the sizes are {known}, and only --scratch can lower them"
-        ) from error
+        raise EvinterpError(f"--sizes {sizes}: not understood; the present sizes are {known}") from error
     return network
