@@ -105,7 +105,7 @@ def pretrain(
 
 
 def _sized_network(model: str, sizes: str | None, start: Path | None) -> Any:
-    """The network in `start`, or a new one, with the sizes that `sizes` names changed. What no longer fits is dropped."""
+    """The network in `start`, or a new one, resized. Weights that no longer fit are dropped."""
     base = load_network(start, torch.device("cpu")) if start else new_network(model)
     if not sizes:
         return base
