@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from evinterp.checkpoints import check_network_name, load_network, read_header
+from evinterp.checkpoints import check_network_name, read_header
 from evinterp.errors import EvinterpError
 from evinterp.events import find_source
 from evinterp.files import PathLike, as_paths, check_input
@@ -74,7 +74,7 @@ def train(
     notes = [note for recording in opened for note in recording.notes]
     from_sharp = model == "deblur" and not _all_blurry(opened)
     training, held_out = _split_all(opened, networks.device, CLIP_FRAMES if from_sharp else 3)
-    original = load_network(networks.paths[model], networks.device)
+    original = networks.load(model)
     trainer = Trainer(model, copy.deepcopy(original), path, read_header(networks.paths[model])["history"], resume)
     task: Any
     with torch.no_grad():
