@@ -28,8 +28,9 @@ def write_stamped(path, images, stamps_ms, rotation=0):
     """A lossless video with the given presentation times."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264rgb", 25, options={"crf": "0"})
-        stream.height, stream.width, stream.pix_fmt = *images[0].shape[:2], "rgb24"
-        stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *images[0].shape[:2], "rgb24"
+        stream.time_base = context.time_base = Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)
         for image, stamp in zip(images, stamps_ms, strict=True):

@@ -41,7 +41,8 @@ def test_the_written_matrix_is_the_tagged_one():
 def test_full_range_input_is_read_as_such():
     with av.open("in.mp4", "w") as video:
         stream = video.add_stream("libx264", 25, options={"crf": "0"})
-        stream.height, stream.width, stream.pix_fmt = 32, 32, "yuvj420p"
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = 32, 32, "yuvj420p"
         planes = np.vstack([np.full((32, 32), 10, np.uint8), np.full((16, 32), 128, np.uint8)])
         video.mux([*stream.encode(av.VideoFrame.from_ndarray(planes, "yuvj420p")), *stream.encode()])
     assert (read_video(Path("in.mp4"))[0] == 10).all()
@@ -97,7 +98,7 @@ def test_start_and_end_seek(name):
 def with_tone(path, images):
     with av.open(path, "w") as container:
         video, audio = container.add_stream("libx264", 25), container.add_stream("aac", 44_100, layout="mono")
-        video.height, video.width = images[0].shape[:2]
+        video.codec_context.height, video.codec_context.width = images[0].shape[:2]
         for image in images:
             container.mux(video.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
         time = np.arange(44_100 * len(images) // 25) / 44_100
@@ -132,6 +133,16 @@ def test_an_interrupt_leaves_a_playable_file_that_says_so(output, clip):
         evinterp.slowmo(clip, output=output, progress=interrupt)
     (left,) = Path().iterdir()
     assert "partial" in left.name and len(read_video(left)) == 5
+
+
+def test_a_title_that_is_not_utf8_does_no_harm():
+    with av.open("in.mkv", "w") as container:
+        container.metadata["title"] = "cafe"
+        stream = container.add_stream("ffv1", 25, width=16, height=16)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(flat((9, 9, 9), size=(16, 16)), "rgb24")))
+        container.mux(stream.encode())
+    Path("latin.mkv").write_bytes(Path("in.mkv").read_bytes().replace(b"cafe", "café".encode("latin-1")))
+    assert len(read_video(Path("latin.mkv"))) == 1
 
 
 def test_a_full_disk_leaves_nothing_and_keeps_the_old_output(clip, monkeypatch):

@@ -19,7 +19,7 @@ _TEXT_CODECS = "ansi", "bintext", "xbin", "idf"  # FFmpeg will draw any text fil
 
 def open_container(path: Path) -> av.container.InputContainer:
     # A playlist can name network addresses, and a file name can look like one.
-    return av.open(f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore")
+    return av.open(f"file:{path}", options={"protocol_whitelist": "file"})
 
 
 def open_frames(path: Path) -> Frames:
@@ -41,6 +41,10 @@ def _not_a_video(path: Path) -> EvinterpError:
     )
 
 
+def _fraction(ratio: av.AVRational | Fraction | int) -> Fraction:
+    return Fraction(ratio.numerator, ratio.denominator)
+
+
 class _Video:
     def __init__(self, path: Path, container: av.container.InputContainer) -> None:
         stream = container.streams.best("video")
@@ -50,7 +54,7 @@ class _Video:
             or stream.codec_context.name in _TEXT_CODECS
         ):
             raise _not_a_video(path)
-        check_size(path, (stream.height or 1, stream.width or 1))
+        check_size(path, (stream.codec_context.height or 1, stream.codec_context.width or 1))
         self.path, self.index = path, stream.index
         first, stamps = None, []
         for packet in container.demux(stream):
@@ -60,7 +64,7 @@ class _Video:
                 stamps.append(packet.pts)
         if first is None:
             raise _not_a_video(path)
-        self.first, rate = first, Fraction(stream.guessed_rate or stream.average_rate or DEFAULT_RATE)
+        self.first, rate = first, _fraction(stream.guessed_rate or stream.average_rate or DEFAULT_RATE)
         # Raw streams have no stamps, and AVI's are in decoding order; their frames are counted instead.
         stamped = None not in stamps and first.pts is not None and container.format.name != "avi"
         self.stamps = np.unique([stamp for stamp in stamps if stamp >= first.pts]) if stamped else None  # type: ignore[operator]
@@ -69,7 +73,7 @@ class _Video:
         else:
             times = self.stamps * float(1e6 * (stream.time_base or 1))
         self.turns = round(first.rotation / 90) % 4
-        aspect = Fraction(stream.sample_aspect_ratio or 1)
+        aspect = _fraction(stream.sample_aspect_ratio or 1)
         size, aspect = (
             ((first.width, first.height), 1 / aspect) if self.turns % 2 else ((first.height, first.width), aspect)
         )

@@ -6,6 +6,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
+import av.filter
 
 from evinterp.errors import reading
 from evinterp.video.reader import open_container
@@ -24,7 +25,7 @@ class SoundTrack:
     def __init__(self, sound: Sound, container: av.container.OutputContainer) -> None:
         self._container = container
         with open_container(sound.path) as source:
-            channels = _track(source).channels
+            channels = _track(source).codec_context.channels
         layout = "mono" if channels == 1 else "5.1" if channels == 6 else "stereo"
         codec = "libopus" if container.format.name == "webm" else "aac"
         stream = container.add_stream(codec, SAMPLE_RATE, layout=layout)

@@ -163,8 +163,8 @@ class _Encoder:
             codec.encoder, self.rate, options=codec.options | ({} if crf is None else {"crf": str(crf)})
         )
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width, stream.pix_fmt = *image.shape[:2], pixels
         context, look = stream.codec_context, self.look
+        context.height, context.width, context.pix_fmt = *image.shape[:2], pixels
         context.thread_type, context.sample_aspect_ratio = "AUTO", look.pixel_aspect
         context.colorspace = 0 if av.VideoFormat(pixels).is_rgb else look.matrix
         context.color_range = output_range(av.VideoFormat(pixels))
@@ -190,7 +190,8 @@ class _Encoder:
 
     def write(self, image: np.ndarray) -> None:
         self._stream = self._stream or self._open(image)
-        frame = self._converter.to_frame(image, self._stream.format, self.look)
+        assert self._stream.codec_context.format
+        frame = self._converter.to_frame(image, self._stream.codec_context.format, self.look)
         frame.pts, frame.time_base = self.count, 1 / self.rate
         self._container.mux(self._stream.encode(frame))
         self.count += 1
