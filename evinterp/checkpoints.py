@@ -15,13 +15,16 @@ from evinterp.files import staged
 from evinterp.models.deblurrer import Deblurrer, DeblurrerConfig
 from evinterp.models.interpolator import Interpolator, InterpolatorConfig
 from evinterp.models.layers import inherit
+from evinterp.models.reconciler import Reconciler, ReconcilerConfig
 from evinterp.models.shutter import ShutterConfig, ShutterReader
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_STAGES_SINCE = {"lock": 2, "fusion": 2}
 WIDEST, MOST_PAIRS = 512, 32
 NETWORKS: dict[str, tuple[Any, Any]] = {
     "slowmo": (Interpolator, InterpolatorConfig),
     "deblur": (Deblurrer, DeblurrerConfig),
+    "reconciler": (Reconciler, ReconcilerConfig),
     "shutter": (ShutterReader, ShutterConfig),
 }
 
@@ -36,8 +39,9 @@ def check_network_name(name: str, allowed: Collection[str] = ("slowmo", "deblur"
 
 
 def new_network(name: str, **config: int) -> Any:
-    if not all(0 < value <= (MOST_PAIRS if key.endswith("pairs") else WIDEST) for key, value in config.items()):
-        raise ValueError("sizes out of range")
+    for key, value in config.items():
+        if value not in (range(MOST_PAIRS + 1) if key.endswith("pairs") else range(1, WIDEST + 1)):
+            raise ValueError(f"{key} out of range")
     network_class, config_class = NETWORKS[name]
     return network_class(config_class(**config))
 
@@ -73,6 +77,9 @@ def load_network(path: Path, device: torch.device) -> Any:
         tensors = load_file(path)
         network = new_network(header["network"], **header["config"])
         if header["format"] < FORMAT_VERSION:  # each format has only added stages and inputs, which start out idle
+            absent = {key.partition(".")[0] for key in network.state_dict().keys() - tensors.keys()}
+            if any(_STAGES_SINCE.get(stage, 1) <= header["format"] for stage in absent):
+                raise KeyError(absent)
             inherit(network, tensors)
         else:
             network.load_state_dict(tensors)

@@ -128,9 +128,10 @@ def _restorations(recording: Recording, networks: Networks, step: int) -> tuple[
     )
     blurred = replace(recording, frames=blurry)
     lengths, _ = Shutter(degrees=360).lengths(blurred, networks)
-    network, positions = networks.load("deblur"), _positions(times.ravel(), blurred)
+    network, reconciler = networks.load("deblur"), networks.load("reconciler")
+    positions = _positions(times.ravel(), blurred)
     methods = {
-        name: Deblurring(each, lengths, network, networks.renderer()).frames_at(positions, Fraction(step))
+        name: Deblurring(each, lengths, network, networks.renderer()).frames_at(positions, Fraction(step), reconciler)
         for name, each in _variants(blurred).items()
     }
     return groups * step, methods | {"blurry input": chain.from_iterable([image] * step for image in read(0, groups))}

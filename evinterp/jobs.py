@@ -141,4 +141,4 @@ def deblur_job(
         return Job(engine, engine.middles(), len(recording.frames), factor, [note])
     count = timeline.count(factor, through_last_period=extrapolate)
     positions = timeline.positions(factor, count, lead=int(factor / 2) * extrapolate)
-    return Job(engine, engine.frames_at(positions, factor), count, factor, [note])
+    return Job(engine, engine.frames_at(positions, factor, networks.load("reconciler")), count, factor, [note])

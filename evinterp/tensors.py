@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evinterp.models.event_maps import CONTEXT, EventBlock, EventMaps, SensorView, event_maps
+from evinterp.models.event_maps import CONTEXT, EventBlock, EventMaps, SensorView, binned_counts, event_maps
 from evinterp.models.pair import SIZE_MULTIPLE
 from evinterp.recording import Recording
+
+_MAP_PIXELS = 16_000_000
 
 
 def padded_size(size: Sequence[int]) -> tuple[int, int]:
@@ -60,6 +62,22 @@ class EventTensors:
         """The maps at `times`, which count periods from `origin_us`."""
         start, end = (origin_us + round(time * period_us) for time in (min(times) - CONTEXT, max(times) + CONTEXT))
         return event_maps(self._blocks(start, end, origin_us, period_us), times, self.view)
+
+    def maps_in_turn(self, origin_us: int, period_us: float, times: list[float]) -> Iterator[EventMaps]:
+        """As `maps`, one time after another, so that large frames need little memory."""
+        step = max(1, _MAP_PIXELS // self.view.coverage.numel())
+        for first in range(0, len(times), step):
+            asked = sorted({min(times), *times[first : first + step], max(times)})
+            maps = self.maps(origin_us, period_us, asked)
+            for row in map(asked.index, times[first : first + step]):
+                view = maps.rows(row, row + 1)
+                yield view if len(times) <= step else view.each(torch.clone)  # a view keeps all the rows alive
+            del maps, view  # before the next are made
+
+    def counts(self, origin_us: int, period_us: float, edges: Sequence[float]) -> Tensor:
+        """The events in bins whose `edges` count periods from `origin_us`."""
+        start, end = (origin_us + round(time * period_us) for time in (edges[0], edges[-1]))
+        return binned_counts(self._blocks(start, end, origin_us, period_us), edges, self.view)
 
     def _blocks(self, start_us: int, end_us: int, origin_us: int, period_us: float) -> Iterator[EventBlock]:
         for events in self.stream.between(start_us, end_us):

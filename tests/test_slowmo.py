@@ -153,3 +153,11 @@ def test_a_coarse_remapped_sensor_leaves_no_grid():
     events = EventBlock(torch.full_like(x, 0.5), x, y, torch.ones_like(x).bool())
     counts = event_maps([events], [0, 1], SensorView((64, 64), (64, 64), CPU, pitch=1.7)).positive[1, 0, 4:56, 4:56]
     assert (counts - 1).abs().max() < 0.02
+
+
+@pytest.mark.parametrize("overhang", [-1e-4, 0, 1e-4, 9e-4, 0.002, 0.5])
+def test_an_event_in_the_last_corner_is_counted_at_any_pitch(overhang):
+    corner = torch.tensor([63.0])
+    events = EventBlock(torch.tensor([0.5]), corner, corner, torch.tensor([True]))
+    view = SensorView((64, 64), (64, 64), CPU, pitch=63 / (40 + overhang))
+    assert event_maps([events], [0, 1], view).positive[1, 0, -1, -1] > 0.2

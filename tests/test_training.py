@@ -11,15 +11,17 @@ import torch
 from safetensors.torch import load_file
 
 import evinterp
-from evinterp.checkpoints import find_weights, read_header
+from evinterp.checkpoints import find_weights, load_network, new_network, read_header
 from evinterp.events.writers import Shot, write_recording
 from evinterp.simulating import START_US, watch
 from evinterp.simulation.dice import Dice
 from evinterp.simulation.patterns import fallen_leaves
 from evinterp.simulation.sensor import SensorSettings, record
-from evinterp.training import tuning
+from evinterp.training import reconciler_scenes, tuning
+from evinterp.training.material import Material
+from evinterp.training.optimizer import Optimizer
 from evinterp.training.perceptual import Perceptual
-from evinterp.training.tuning_tasks import SlowmoTuning
+from evinterp.training.slowmo_tuning import SlowmoTuning
 from tests.conftest import CPU, psnr
 from tests.rigs import World, write_video
 from tests.test_deblur import blurry_recording
@@ -37,7 +39,7 @@ def odd_sensor(tmp_path_factory):
 
 
 def same_weights(first, second):
-    ours, theirs = load_file(first), load_file(second)
+    ours, theirs = (load_network(Path(path), CPU).state_dict() for path in (first, second))
     return all(torch.equal(ours[name], theirs[name]) for name in ours)
 
 
@@ -152,28 +154,26 @@ def test_pretraining_learns_from_nothing(model, run):
     Path("photos").mkdir()
     for seed in range(3):
         cv2.imwrite(f"photos/{seed}.jpg", fallen_leaves(seed, 128, 128))
-    run(
-        "pretrain",
-        "--photos",
-        "photos",
-        "--model",
-        model,
-        "--scratch",
-        "--steps",
-        20,
-        "--size",
-        64,
-        "--batch",
-        2,
-        "--validation-scenes",
-        4,
-        "-o",
-        "new.safetensors",
-    )
+    sizes = ["--steps", 30, "--size", 64, "--batch", 2, "--validation-scenes", 12]
+    run("pretrain", "--photos", "photos", "--model", model, "--scratch", *sizes, "-o", "new.safetensors")
     log = [
         sum(json.loads(line)["psnr"].values()) for line in Path("new.safetensors.log.jsonl").read_text().splitlines()
     ]
     assert max(log[1:]) > log[0]
+
+
+def test_the_reconciler_learns_its_examples():
+    """It starts from a sound rule, which a test has too few steps to beat on scenes that it has not seen."""
+    torch.manual_seed(0)
+    dice, network = Dice(0, CPU), new_network("reconciler")
+    material = Material([torch.from_numpy(fallen_leaves(0, 128, 128)).permute(2, 0, 1)], [])
+    examples = [reconciler_scenes.make_examples(dice, material, 64)[0] for _ in range(2)]
+    optimizer, before = Optimizer(network), reconciler_scenes.score(network, examples)
+    for _ in range(30):
+        network.zero_grad()
+        reconciler_scenes.supervised_loss(network, reconciler_scenes.make_batch(dice, examples)).backward()
+        optimizer.step(0.005)
+    assert all((after > before[name]).all() for name, after in reconciler_scenes.score(network, examples).items())
 
 
 def test_pretraining_needs_neither_av_nor_dv_processing():

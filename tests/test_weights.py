@@ -7,16 +7,35 @@ import torch
 from safetensors.torch import save_file
 
 from evinterp.checkpoints import NETWORKS, SHIPPED, find_weights, load_network, new_network
+from evinterp.errors import EvinterpError
 from evinterp.models.layers import Trunk, inherit
 from tests.conftest import CPU
 
-# What format 1 lacked: whole stages, and the last so many inputs of some layers.
-ADDED_STAGES = ("lock", "fusion")
-ADDED_INPUTS = {
-    "synthesis.trunk.entry.weight": 1,
-    "synthesis.trunk.context.weight": 3,
-    **dict.fromkeys([f"{stage}.trunk.context.weight" for stage in ("coarse", "fine.0", "fine.1")], 9),
-}
+# What each format added: whole stages, the last so many inputs of some layers, and sizes.
+ADDED_STAGES = {"lock": 2, "fusion": 2}
+ADDED_INPUTS = [
+    (2, "synthesis.trunk.entry.weight", 1),
+    *((2, f"{stage}.trunk.context.weight", 9) for stage in ("coarse", "fine.0", "fine.1")),
+    (2, "synthesis.trunk.context.weight", 3),
+]
+ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3}
+
+
+def save_old(name, version, leave_out=None):
+    """Writes old.safetensors as that version would have, and gives its tensors."""
+
+    def known(key, additions):
+        return not any(key.startswith(start) and since > version for start, since in additions.items())
+
+    network, stored = randomised(new_network(name)), {}
+    for key, value in network.state_dict().items():
+        added = sum(count for since, layer, count in ADDED_INPUTS if layer == key and since > version)
+        if known(key, ADDED_STAGES) and key != leave_out:
+            stored[key] = value[:, :-added].contiguous() if added else value
+    config = {key: size for key, size in asdict(network.config).items() if known(key, ADDED_SIZES)}
+    header = {"format": version, "network": name, "config": config, "history": []}
+    save_file(stored, "old.safetensors", {"evinterp": json.dumps(header)})
+    return stored
 
 
 def randomised(network):
@@ -41,18 +60,9 @@ def test_constant_inputs_count_as_whole_planes():
 
 
 @pytest.mark.parametrize("name", ["slowmo", "deblur"])
-def test_format_1_opens_whole(name):
-    network = randomised(new_network(name))
-    stored = {
-        key: value[:, : -ADDED_INPUTS[key]].contiguous() if key in ADDED_INPUTS else value
-        for key, value in network.state_dict().items()
-        if not key.startswith(ADDED_STAGES)
-    }
-    config = {
-        key: size for key, size in asdict(network.config).items() if not key.startswith((*ADDED_STAGES, "flow_l"))
-    }
-    header = {"format": 1, "network": name, "config": config, "history": []}
-    save_file(stored, "old.safetensors", {"evinterp": json.dumps(header)})
+@pytest.mark.parametrize("version", [1, 2])
+def test_earlier_formats_open_whole(name, version):
+    stored = save_old(name, version)
     for key, value in load_network(find_weights(name, [Path("old.safetensors")]), CPU).state_dict().items():
         if key in stored:
             assert torch.equal(value[tuple(map(slice, stored[key].shape))], stored[key])
@@ -65,3 +75,10 @@ def test_format_1_opens_whole(name):
 def test_shipped_weights_load_and_are_small(name):
     path = SHIPPED / f"{name}.safetensors"
     assert isinstance(load_network(path, CPU), NETWORKS[name][0]) and path.stat().st_size < 10e6
+
+
+@pytest.mark.parametrize("version, lost", [(1, "refiner.trunk.entry.bias"), (2, "lock.trunk.entry.bias")])
+def test_an_earlier_file_that_lacks_a_tensor_is_refused(version, lost):
+    save_old("slowmo", version, leave_out=lost)
+    with pytest.raises(EvinterpError, match="do not fit"):
+        load_network(Path("old.safetensors"), CPU)

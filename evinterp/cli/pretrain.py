@@ -10,7 +10,9 @@ from evinterp.cli.reporting import say, say_standing, training_progress
 def pretrain(
     photos: Annotated[Path, Option(metavar="FOLDER", help="Still photos to make scenes from.")],
     footage: Annotated[Path | None, Option(metavar="FOLDER", help="Ordinary videos, for real motion.")] = None,
-    model: Annotated[str, Option(metavar="NAME", help="The network: slowmo, deblur or shutter.")] = "slowmo",
+    model: Annotated[
+        str, Option(metavar="NAME", help="The network: slowmo, deblur, reconciler or shutter.")
+    ] = "slowmo",
     minutes: options.Minutes = None,
     steps: options.Steps = None,
     seed: options.Seed = 0,

@@ -22,7 +22,7 @@ def train(
     output: options.WeightsOutput = None,
     overwrite: options.Overwrite = False,
     objectives: Annotated[
-        str | None, Option(metavar="LIST", help="For slowmo, some of cycle,anchor,replay.  [default: all]")
+        str | None, Option(metavar="LIST", help="For slowmo, some of cycle,anchor,replay,adapter.  [default: all]")
     ] = None,
     perceptual: Annotated[bool, Option("--perceptual", help="Add the perceptual loss; downloads VGG-16 once.")] = False,
     timestamps: options.Timestamps = None,

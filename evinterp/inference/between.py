@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from evinterp.inference.tiles import Budget, tiled
+from evinterp.models.adapter import BIN_EDGES, BINS, adapter_clues
 from evinterp.models.event_maps import EventMaps
 from evinterp.models.interpolator import Interpolator
 from evinterp.models.pair import EventPair, Pair, Window, lateness
@@ -30,12 +31,15 @@ class Renderer:
         self.network, self.device = network, next(network.parameters()).device
         self.budget = budget or Budget.of(self.device)
 
-    def frames(self, pair: Pair, times: Sequence[float], span: Span | None) -> Iterator[Tensor]:
-        """Batches of the frames at `times`, where the pair's frames are at 0 and 1."""
+    def frames(self, pair: Pair, times: Sequence[float], span: Span | None, duration_us: float = 0) -> Iterator[Tensor]:
+        """Batches of the frames at `times`, where the pair's frames are at 0 and 1.
+
+        With `duration_us`, the time between them, they are taken for the camera's own, and a tuned adapter runs.
+        """
         done = 0
         while done < len(times):
             try:
-                for batch in self._chunk(pair, times[done:], span):
+                for batch in self._chunk(pair, times[done:], span, duration_us):
                     done += len(batch)
                     yield batch
             except torch.OutOfMemoryError:
@@ -50,7 +54,7 @@ class Renderer:
                 self.budget = self.budget.halved()
 
     @torch.inference_mode()
-    def _chunk(self, pair: Pair, times: Sequence[float], span: Span | None) -> Iterator[Tensor]:
+    def _chunk(self, pair: Pair, times: Sequence[float], span: Span | None, duration_us: float) -> Iterator[Tensor]:
         """As many of the first frames as the budget has event maps for."""
         lumas = pair.lumas[0][1], pair.lumas[1][1]
         height, width = lumas[0].shape[-2:]
@@ -62,16 +66,24 @@ class Renderer:
             coverage = torch.zeros_like(lumas[0])
             maps = EventMaps.blank(coverage.expand(len(times) + 2, -1, -1, -1))
         events = EventPair(lumas, (maps.rows(0, 1), maps.rows(-1, None)), coverage)
-        step = max(1, self.budget.batch // (height * width))
+        adapter = self.network.adapter if duration_us else None
+        adapter = adapter if adapter and adapter.applies(span is not None) else None
+        step = 1 if adapter else max(1, self.budget.batch // (height * width))
+
+        def draw(time: Tensor, now: EventMaps, counts: Tensor, window: Window) -> Tensor:
+            with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
+                evidence = events.at(now, lateness(time), window)
+                image, _, warped = self.network(pair, time, evidence, window, span is not None)
+                if not adapter:
+                    return image
+                clues = adapter_clues(pair, window, evidence, image, warped, window.crop(counts))
+                return adapter(clues, adapter.strength(time, duration_us))
+
         for first in range(0, len(times), step):
             time = torch.tensor(times[first : first + step], dtype=torch.float32, device=self.device).view(-1, 1, 1, 1)
-            draw = partial(
-                self._draw, pair, events, maps.rows(1 + first, 1 + first + len(time)), time, span is not None
-            )
-            yield tiled(draw, coverage.shape, self.budget.tile)
-
-    def _draw(
-        self, pair: Pair, events: EventPair, maps: EventMaps, time: Tensor, has_events: bool, window: Window
-    ) -> Tensor:
-        with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
-            return self.network(pair, time, events.at(maps, lateness(time), window), window, has_events).image
+            counts = coverage.expand(-1, BINS, -1, -1)
+            if adapter and span:
+                moment_us = span.start_us + round(times[first] * (span.end_us - span.start_us))
+                counts = span.events.counts(moment_us, float(adapter.period_us), BIN_EDGES)
+            now = maps.rows(1 + first, 1 + first + len(time))
+            yield tiled(partial(draw, time, now, counts), coverage.shape, self.budget.tile)

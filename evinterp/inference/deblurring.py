@@ -1,9 +1,11 @@
 """Sharp frames from a blurry recording: each mid-exposure restored, and the times around them drawn."""
 
+import math
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from itertools import tee
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,15 +18,16 @@ from evinterp.inference.between import Renderer
 from evinterp.inference.exposures import Exposures, with_neighbours
 from evinterp.inference.keys import Key, key_frame, linked_keys
 from evinterp.inference.prefetch import prefetch
-from evinterp.inference.reconciling import Witness, reconciled
+from evinterp.inference.reconciling import Hearing, Reconciling, Witness
 from evinterp.inference.slow_motion import Positions, SlowMotion
 from evinterp.inference.tiles import tiled
 from evinterp.inference.workers import in_parallel, worker_count
-from evinterp.models.blur import extent
-from evinterp.models.deblurrer import Deblurrer
+from evinterp.models.deblurrer import Deblurrer, need
 from evinterp.models.exposure import Exposure
 from evinterp.models.matching import FLOW_SCALE, dense_flow
 from evinterp.models.pair import Pair, Window
+from evinterp.models.reconciler import Reconciler
+from evinterp.models.response import Response
 from evinterp.recording import Recording
 from evinterp.tensors import to_images
 
@@ -45,6 +48,8 @@ class Deblurring(SlowMotion):
     latent frames serve for a lone frame, at cuts, and where events were recorded only during exposures.
     """
 
+    keys_as_recorded = False
+
     def __init__(
         self,
         recording: Recording,
@@ -57,33 +62,45 @@ class Deblurring(SlowMotion):
         self.network, self.exposures = network, Exposures(recording, lengths_us, self.events)
         self.with_events = sum(map(self.exposures.has_events, range(len(recording.frames))))
         self._restored = WeakKeyDictionary[Key, _Restored]()  # each lasts as long as its key is in use
-        self._witnesses: dict[int, Witness] = {}
+        self.reconciling = Reconciling(self.exposures)
+        self._workers = worker_count(renderer.device, _MEMORY_RATIO * math.prod(recording.frames.size))
 
-    def frames_at(self, positions: Iterable[float], factor: Fraction) -> Iterator[np.ndarray]:
+    def frames_at(self, positions: Iterable[float], factor: Fraction, reconciler: Reconciler) -> Iterator[np.ndarray]:
         """The frames at positions that are a period over `factor` apart."""
+        revise = partial(self.renderer.retrying, partial(self.reconciling.revise, reconciler, self.renderer))
+        with closing(self.turns(positions, factor)) as each:
+            for frames in in_parallel(revise, each, self._workers):
+                yield from frames
+
+    def turns(self, positions: Iterable[float], factor: Fraction) -> Generator[Hearing, None, None]:
+        """Those frames as first drawn, an exposure's at a time."""
         timeline, (drawn, timed) = self.recording.timeline, tee(positions)
-        middles = np.array([timeline.elapsed_us(index) for index in range(len(self.recording.frames))])
-        exposures = middles[:, None] + self.exposures.lengths_us[:, None] * (-0.5, 0.5)
         with closing(self.frames(drawn, extrapolate=True)) as frames:
             stream = zip(map(timeline.elapsed_us, timed), frames, strict=True)
-            yield from reconciled(stream, float(timeline.period_us / factor), exposures, self._witnesses)
+            yield from self.reconciling.hearings(stream, float(timeline.period_us / factor))
 
     def middles(self) -> Iterator[np.ndarray]:
         """One sharp frame for each input frame."""
         return map(lambda each: each[0].array, self._restore_all())  # noqa: C417  (a loop would hold the last exposure)
 
-    def _restore_all(self) -> Generator[tuple[Key, _Restored], None, None]:
+    def _restore_all(self, witnesses: dict[int, Witness] | None = None) -> Generator[tuple[Key, _Restored], None, None]:
         frames = self.recording.frames
-        blurry = linked_keys(enumerate(frames.read(0, len(frames))), self.renderer.device, self._find_cuts)
+        images, coarse = enumerate(frames.read(0, len(frames))), self.with_events > 0.9 * len(frames)
+        blurry = linked_keys(images, self.renderer.device, self._find_cuts, coarse)  # events give the path's detail
 
         @torch.inference_mode()
-        def restore(trio: tuple[Key | None, Key, Key | None]) -> tuple[Key, _Restored]:
-            key, restored = trio[1], self.renderer.retrying(self._restore, self.exposures.of(*trio))
+        def restore(setting: tuple[Key | None, Key, Key | None, Response | None]) -> tuple[Key, _Restored]:
+            before, key, after, response = setting
+            restored = self.renderer.retrying(self._restore, self.exposures.of(*setting))
+            beside_cut = (key.backward is None and before is not None) or (key.forward is None and after is not None)
+            if witnesses is not None:
+                motion = restored.path, need(restored.exposure, restored.path)
+                witnesses[key.index] = Witness(key.array, *motion, response, beside_cut)
             return replace(key, array=to_images(restored.sharp, key.array)[0], image=restored.sharp), restored
 
-        workers = worker_count(self.renderer.device, _MEMORY_RATIO * frames.size[0] * frames.size[1])
-        with closing(prefetch(blurry, 1)) as keys:
-            yield from in_parallel(restore, with_neighbours(keys), workers)
+        settings = ((*trio, self.exposures.response(*trio)) for trio in with_neighbours(blurry))
+        with closing(prefetch(settings, 1)) as each:
+            yield from in_parallel(restore, each, self._workers)
 
     def _restore(self, exposure: Exposure) -> _Restored:
         path = self.network.motion(exposure)
@@ -107,9 +124,6 @@ class Deblurring(SlowMotion):
             opens, closes = key.backward is None, key.forward is None
             draws_latents = opens or closes or self._gap_after(key.index - 1) or self._gap_after(key.index)
             waiting[key.index] = opens, closes, restored if draws_latents else None
-            beside_cut = (opens and key.index > 0) or (closes and key.index < len(self.recording.frames) - 1)
-            (blurry,) = to_images(restored.exposure.blurry, key.array)
-            self._witnesses[key.index] = Witness(blurry, extent(restored.path), beside_cut)
             return key.index, key.array
 
         def completed(key: Key) -> Key:
@@ -119,8 +133,10 @@ class Deblurring(SlowMotion):
                 self._restored[key] = restored
             return key
 
-        with closing(self._restore_all()) as results:
-            yield from map(completed, linked_keys(map(set_aside, results), self.renderer.device, find_cuts=False))
+        with closing(self._restore_all(self.reconciling.witnesses)) as results:
+            yield from map(
+                completed, linked_keys(map(set_aside, results), self.renderer.device, find_cuts=False, coarse=True)
+            )
 
     def _gap_after(self, index: int) -> bool:
         """Whether events were recorded during this exposure and the next, but not between them."""

@@ -17,7 +17,6 @@ from evinterp.tensors import EventTensors
 
 SHUTTER_RUNS, SHUTTER_RUN = 5, 5  # how many stretches are looked at, and their frames
 _FIT_PHASES = [(index + 0.5) / 5 - 0.5 for index in range(5)]
-_MAP_PIXELS = 16_000_000
 
 
 @torch.inference_mode()
@@ -56,12 +55,24 @@ def with_neighbours(keys: Iterator[Key]) -> Iterator[tuple[Key | None, Key, Key 
 class Exposures:
     def __init__(self, recording: Recording, lengths_us: np.ndarray, events: EventTensors | None) -> None:
         self.recording, self.lengths_us, self.events = recording, lengths_us, events
+        self._latest_fit: dict[tuple[int, int], Response] = {}
 
     def has_events(self, index: int) -> bool:
         middle, half = int(self.recording.frames.times_us[index]), max(self.lengths_us[index], 1) / 2
         return self.events is not None and self.events.stream.covers(middle - half, middle + half)
 
-    def of(self, before: Key | None, key: Key, after: Key | None) -> Exposure:
+    def response(self, before: Key | None, key: Key, after: Key | None) -> Response | None:
+        """The sensor's response around `key`, if there are events for it. Asked in order, two frames share a fit."""
+        if not self.has_events(key.index):
+            return None
+        others = (before, after) if key.index % 2 else (after, before)
+        partner = next((other for other in others if other and self.has_events(other.index)), key)
+        first, second = sorted([key, partner], key=lambda each: each.index)
+        if (first.index, second.index) not in self._latest_fit:
+            self._latest_fit = {(first.index, second.index): self._response(first, second)}
+        return self._latest_fit[first.index, second.index]
+
+    def of(self, before: Key | None, key: Key, after: Key | None, response: Response | None) -> Exposure:
         times, period = self.recording.frames.times_us, self.recording.timeline.period_us
         sides: list[tuple[Tensor, Tensor] | None] = []
         spans = []
@@ -71,10 +82,8 @@ class Exposures:
         exposure = frames_only(
             key.image, sides, min(float(self.lengths_us[key.index]) / period, 1), (spans[0], spans[1])
         )
-        if self.events is None or not self.has_events(key.index):
+        if self.events is None or response is None:
             return exposure
-        partner = next((other for other in (after, before) if other and self.has_events(other.index)), key)
-        response = self._response(*sorted([key, partner], key=lambda each: each.index))
         change = key.image.new_empty(1, len(PHASES), *key.image.shape[2:])
         for instant, maps in enumerate(self._maps(key.index, PHASES)):
             change[:, instant, None] = response.change(maps)
@@ -88,13 +97,7 @@ class Exposures:
         """The maps at each phase, counted from the first; phases count exposures from a frame's middle."""
         assert self.events is not None
         origin, length = int(self.recording.frames.times_us[index]), max(float(self.lengths_us[index]), 1)
-        step = max(1, _MAP_PIXELS // self.events.view.coverage.numel())
-        for first in range(0, len(phases), step):
-            times = sorted({min(phases), *phases[first : first + step], max(phases)})
-            maps = self.events.maps(origin, length, times)
-            for row in map(times.index, phases[first : first + step]):
-                yield maps.rows(row, row + 1).each(torch.clone)  # a view would keep all the rows alive
-            del maps  # before the next are made
+        return self.events.maps_in_turn(origin, length, phases)
 
     def _response(self, first: Key, second: Key) -> Response:
         assert self.events is not None

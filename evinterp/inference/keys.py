@@ -33,12 +33,17 @@ def key_frame(image: Tensor, inward: Tensor, outward: Tensor | None) -> KeyFrame
     return KeyFrame(image, inward, torch.zeros_like(inward) if outward is None else outward, known)
 
 
-def linked_keys(images: Iterable[tuple[int, np.ndarray]], device: torch.device, find_cuts: bool) -> Iterator[Key]:
+def linked_keys(
+    images: Iterable[tuple[int, np.ndarray]], device: torch.device, find_cuts: bool, coarse: bool = False
+) -> Iterator[Key]:
     previous = None
     for index, array in images:
         key = Key(index, array, to_tensor(array, device))
         if previous is not None:
-            forward, backward = dense_flow(previous.image, key.image), dense_flow(key.image, previous.image)
+            forward, backward = (
+                dense_flow(previous.image, key.image, coarse),
+                dense_flow(key.image, previous.image, coarse),
+            )
             if not (find_cuts and is_cut(previous.image, key.image, forward, backward)):
                 previous.forward, key.backward = forward, backward
             previous.neighbours, key.neighbours = (previous.neighbours[0], index), (previous.index, -1)

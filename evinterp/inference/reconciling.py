@@ -1,8 +1,4 @@
-"""Makes the frames drawn within an exposure add up to the blurry frame that the camera recorded.
-
-Each of them is drawn from restored key frames, so they share those frames' errors, and their mean
-shows part of that.
-"""
+"""Hands the reconciler the frames drawn around each exposure, with what was recorded of it."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -11,82 +7,84 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evinterp.models.imaging import enlarge, luma, shrink, smooth
+from evinterp.inference.between import Renderer
+from evinterp.inference.exposures import Exposures
+from evinterp.inference.tiles import tiled
+from evinterp.inference.turns import Timed, Turn, turns
+from evinterp.models.reconciler import Draft, Reconciler
+from evinterp.models.response import Response
 from evinterp.tensors import to_images, to_tensor
 
-FEWEST_FRAMES = 3
-MOST_HELD_BYTES = 2**28  # an exposure's frames wait for its last one
-_CLOSE_STEP, _FAR_STEP = 2.0, 6.0  # pixels from frame to frame; further apart, their mean shows copies, not blur
-_NOISE_QUANTILE = 0.2
+_FRAMES_PER_TILE = 4  # with more frames than this, tiles shrink
 
 
 class Witness(NamedTuple):
-    """A recorded frame, and its blur's length in pixels at quarter size."""
+    """A recorded frame, and what restoring it showed."""
 
     blurry: np.ndarray
-    blur_length: Tensor
+    path: Tensor
+    need: Tensor
+    response: Response | None
     beside_cut: bool
 
 
-@torch.inference_mode()
-def reconcile(frames: list[np.ndarray], shares: list[float], witness: Witness) -> list[np.ndarray]:
-    """`shares` says how much of the exposure each frame stands for."""
-    device = witness.blur_length.device
-    recorded = luma(to_tensor(witness.blurry, device))
-    mean, mean_square = torch.zeros_like(recorded), torch.zeros_like(recorded)
-    for frame, share in zip(frames, shares, strict=True):
-        brightness = luma(to_tensor(frame, device))
-        mean.add_(brightness, alpha=share)
-        mean_square.addcmul_(brightness, brightness, value=share)
-    # A camera that adds up linear light records more than the plain mean; how much more is fitted.
-    error, linear_light = recorded - mean, mean_square.sqrt_().sub_(mean)
-    error -= linear_light * ((error * linear_light).sum() / (linear_light.square().sum() + 1e-9)).clamp(0, 1.2)
-    closeness = ((_FAR_STEP - witness.blur_length * max(shares)) / (_FAR_STEP - _CLOSE_STEP)).clamp(0, 1)
-    error *= enlarge(closeness * _above_noise(error, witness.blur_length), 4) / sum(share**2 for share in shares)
-    return [
-        to_images(to_tensor(frame, device).add_(error, alpha=share), frame)[0]
-        for frame, share in zip(frames, shares, strict=True)
-    ]
+class Hearing(NamedTuple):
+    turn: Turn
+    witness: Witness | None  # None: the frames stand as they are
 
 
-def _above_noise(error: Tensor, blur_length: Tensor) -> Tensor:
-    """The part of the error that is not the recorded frame's own noise, which restoring has removed."""
-    power = smooth(shrink(error.square(), 4))
-    moving = power[blur_length > 1]
-    noise = moving.quantile(_NOISE_QUANTILE) if len(moving) else 0
-    return (1 - noise / (power + 1e-12)).clamp(min=0)
+class Reconciling:
+    def __init__(self, exposures: Exposures) -> None:
+        self.recording, self.events, self._lengths_us = exposures.recording, exposures.events, exposures.lengths_us
+        self.witnesses: dict[int, Witness] = {}  # each must be here before its exposure's frames are
 
-
-def reconciled(
-    frames: Iterable[tuple[float, np.ndarray]], step: float, exposures: np.ndarray, witnesses: dict[int, Witness]
-) -> Iterator[np.ndarray]:
-    """`frames` come with their times, `step` apart; `exposures` has each one's start and end.
-
-    An exposure's witness must be there by the time that its last frame is, and is then removed.
-    """
-    times: list[float] = []
-    held: list[np.ndarray] = []
-    index = 0
-    for time, frame in frames:
-        times.append(time)
-        held.append(frame)
-        while index < len(exposures) and time + 0.51 * step >= exposures[index, 1] and index in witnesses:
-            (start, end), witness = exposures[index], witnesses.pop(index)
-            overlaps = np.diff(np.clip(np.add.outer(times, (-step / 2, step / 2)), start, end))[:, 0]
-            within = np.flatnonzero(overlaps > 0.02 * step)
-            covered = end - start > (FEWEST_FRAMES - 0.1) * step and overlaps.sum() > 0.98 * (end - start)
+    def hearings(self, frames: Iterable[Timed], step_us: float) -> Iterator[Hearing]:
+        timeline = self.recording.timeline
+        middles = np.array([timeline.elapsed_us(index) for index in range(len(self.recording.frames))])
+        exposures = middles[:, None] + self._lengths_us[:, None] * (-0.5, 0.5)
+        # Events also speak for the frames between exposures, which would otherwise stand out as softer.
+        spans = middles[:, None] + timeline.period_us * np.array((-0.5, 0.5))
+        for index, (start, end) in enumerate(spans + self.recording.frames.times_us[0]):
+            if not (self.events and self.events.stream.covers(start, end, share=0.99)):
+                spans[index] = exposures[index]
+        for turn in turns(frames, step_us, exposures, spans):
+            witness = None if turn.exposure is None else self.witnesses[turn.exposure]
             # A frame that is only partly within the exposure may show the other side of a cut.
-            if covered and not (witness.beside_cut and overlaps[within].min() < 0.98 * step):
-                part = slice(within[0], within[-1] + 1)
-                held[part] = reconcile(held[part], (overlaps[part] / overlaps[part].sum()).tolist(), witness)
-            index += 1
-        while held and not _must_wait(times[0], step, exposures[index : index + 1], frame.nbytes):
-            times.pop(0)
-            yield held.pop(0)
-    yield from held
+            astride = witness and witness.beside_cut and min(turn.shares) < 0.98 * max(turn.shares)
+            for index in [index for index in list(self.witnesses) if spans[index, 1] < turn.times[0]]:
+                del self.witnesses[index]
+            yield Hearing(turn, None if astride else witness)
 
+    def draft(self, turn: Turn, witness: Witness) -> Draft:
+        device, response = witness.need.device, witness.response
+        blurry = to_tensor(witness.blurry, device)
+        frames = blurry.new_empty(len(turn.frames), *blurry.shape[1:])
+        for row, frame in zip(frames, turn.frames, strict=True):
+            row.copy_(to_tensor(frame, device)[0])
+        if self.events is None or response is None:
+            coverage, sensor = torch.zeros_like(blurry[:, :1]), blurry.new_zeros(1, 3, 1, 1)
+            events = coverage.expand(len(frames), 4, -1, -1)
+        else:
+            coverage = self.events.view.coverage
+            sensor = torch.cat([response.dark, response.threshold, response.fit], 1)
+            events = blurry.new_empty(len(frames), 4, *blurry.shape[2:], dtype=torch.half)
+            period, origin = self.recording.timeline.period_us, int(self.recording.frames.times_us[0] + turn.times[0])
+            times = [(time - turn.times[0]) / period for time in turn.times]
+            for row, maps in zip(events, self.events.maps_in_turn(origin, period, times), strict=True):
+                for plane, values in zip(row, (response.change(maps), *maps[2:]), strict=True):
+                    plane.copy_(values[0, 0])
+        shares = blurry.new_tensor(turn.shares).view(-1, 1, 1, 1)
+        assert turn.exposure is not None
+        middle, length = self.recording.timeline.elapsed_us(turn.exposure), self._lengths_us[turn.exposure]
+        phases = blurry.new_tensor([(time - middle) / length for time in turn.times]).view_as(shares)
+        return Draft(frames, shares, phases, blurry, witness.path.flatten(1, 2), witness.need, events, coverage, sensor)
 
-def _must_wait(time: float, step: float, coming: np.ndarray, frame_bytes: int) -> bool:
-    return any(
-        time + 0.48 * step > start and (end - start) / step * frame_bytes <= MOST_HELD_BYTES for start, end in coming
-    )
+    @torch.inference_mode()
+    def revise(self, network: Reconciler, renderer: Renderer, hearing: Hearing) -> list[np.ndarray]:
+        turn, witness = hearing
+        if witness is None:
+            return turn.frames[turn.own]
+        draft = self.draft(turn, witness)
+        most_pixels = renderer.budget.tile * _FRAMES_PER_TILE // max(len(draft.frames), _FRAMES_PER_TILE)
+        revised = tiled(lambda window: network(draft.crop(*window))[turn.own], draft.blurry.shape, most_pixels)
+        return [to_images(frame, witness.blurry)[0] for frame in revised.split(1)]

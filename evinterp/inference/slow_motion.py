@@ -46,6 +46,8 @@ class Positions:
 
 
 class SlowMotion:
+    keys_as_recorded = True
+
     def __init__(self, recording: Recording, renderer: Renderer, find_cuts: bool = True) -> None:
         self.recording, self.renderer, self.tally = recording, renderer, Tally()
         self.events = EventTensors(recording, renderer.device) if recording.events else None
@@ -132,5 +134,7 @@ class SlowMotion:
         earlier, later = self._time(start, end, start.neighbours[0]), self._time(start, end, end.neighbours[1])
         first = key_frame(start.image, start.forward, start.backward if abs(earlier + 1) < 0.15 else None)
         second = key_frame(end.image, end.backward, end.forward if abs(later - 2) < 0.15 else None)
-        batches = self.renderer.frames(Pair(first, second), times, span)
+        elapsed = self.recording.timeline.elapsed_us
+        duration_us = elapsed(end.index) - elapsed(start.index) if self.keys_as_recorded else 0
+        batches = self.renderer.frames(Pair(first, second), times, span, duration_us)
         return chain.from_iterable(to_images(batch, start.array) for batch in batches)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evinterp.models.imaging import enlarge, length, warp
+from evinterp.models.imaging import enlarge, length, sample, targets, warp
 
 KNOTS = (-0.5, -0.25, 0.25, 0.5)
 PATCH = 64
@@ -19,13 +19,18 @@ _HOP = PATCH // 2
 _KERNEL_SAMPLES = 32
 
 
+@lru_cache
+def _knot_polynomials(device: torch.device) -> tuple[Tensor, Tensor]:
+    with torch.inference_mode(False):
+        powers = torch.arange(1, len(KNOTS) + 1, dtype=torch.float64)
+        coefficients = (torch.tensor(KNOTS)[:, None] ** powers).inverse()
+        return powers.float().to(device), coefficients.float().to(device)
+
+
 def knot_weights(phases: Tensor) -> Tensor:
     """Lagrange weights [..., 4] of the curve through the knots and through zero at mid-exposure."""
-    columns = []
-    for knot in KNOTS:
-        others = [other for other in (0.0, *KNOTS) if other != knot]
-        columns.append(torch.stack([(phases - other) / (knot - other) for other in others]).prod(0))
-    return torch.stack(columns, -1)
+    powers, coefficients = _knot_polynomials(phases.device)
+    return ((phases[..., None] ** powers)[..., None] * coefficients).sum(-2)
 
 
 def displacement(path: Tensor, phase: Tensor) -> Tensor:
@@ -48,14 +53,20 @@ def even_phases(count: int, device: torch.device) -> Tensor:
     return (torch.arange(count, device=device) + 0.5) / count - 0.5
 
 
-def reblur(image: Tensor, path: Tensor, scale: int = 1) -> Tensor:
-    """What a camera would record of a sharp mid-exposure image, which is at 1/scale."""
-    longest = float(extent(path.detach()).flatten(1).topk(1 + path[0, 0, 0].numel() // 20).values[:, -1].max()) / scale
-    phases = even_phases(min(max(math.ceil(longest / 1.5), 4), 20), image.device)
-    total = torch.zeros_like(image)
-    for phase in phases:
-        total = total + warp(image, enlarge(back_to_middle(path, phase) / scale, 4 // scale))
-    return total / len(phases)
+class Blur:
+    """What a camera would record of sharp mid-exposure images, which are at 1/scale."""
+
+    def __init__(self, path: Tensor, scale: int = 1) -> None:
+        lengths = extent(path.detach()).flatten(1)
+        longest = float(lengths.topk(1 + lengths.shape[1] // 20).values[:, -1].max()) / scale
+        phases = even_phases(min(max(math.ceil(longest / 1.5), 4), 20), path.device)
+        self._positions = [targets(enlarge(back_to_middle(path, phase) / scale, 4 // scale)) for phase in phases]
+
+    def __call__(self, image: Tensor) -> Tensor:
+        total = sample(image, self._positions[0])
+        for positions in self._positions[1:]:
+            total += sample(image, positions)
+        return total / len(self._positions)
 
 
 @lru_cache

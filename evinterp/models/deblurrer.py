@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evinterp.models.blur import Deconvolver, back_to_middle, extent, reblur
+from evinterp.models.blur import Blur, Deconvolver, back_to_middle, extent
 from evinterp.models.blur_motion import MotionDecoder
 from evinterp.models.event_fusion import EventFusion, Tracked, track_latents
 from evinterp.models.exposure import INSTANTS, Exposure
@@ -45,7 +45,8 @@ class _Clues:
     """All that the stages of one scale share. No gradient flows through it."""
 
     def __init__(self, exposure: Exposure, path: Tensor, tracked: Tracked, scale: int) -> None:
-        self.path, self.scale = path, scale
+        self.blur = Blur(path, scale)
+        self._linear_light: Tensor | None = None
         self.blurry = shrink(luma(exposure.blurry), scale)
         self.neighbours, self.coverage = shrink(exposure.neighbours, scale), shrink(exposure.coverage, scale)
         self.from_events = shrink(torch.cat([tracked.whole, exposure.latents[:, INSTANTS // 2, None]], 1), scale)
@@ -68,17 +69,18 @@ class _Clues:
 
     def offers(self, sharp: Tensor) -> tuple[Tensor, Tensor]:
         """Changes that might improve `sharp`, and its re-blurring error."""
-        plain, squared = reblur(torch.cat([sharp, sharp * sharp], 1), self.path, self.scale).split(1, 1)
+        plain = self.blur(sharp)
         error = self.blurry - plain
-        # A camera that adds up linear light records more than the plain mean.
-        (linear_light,) = self.deconvolve(plain - squared.sqrt(), DAMPINGS[-1])
+        # A camera that adds up linear light records more than the plain mean; how much hardly varies by stage.
+        if self._linear_light is None:
+            (self._linear_light,) = self.deconvolve(plain - self.blur(sharp * sharp).sqrt(), DAMPINGS[-1])
         others = [
             (self.from_events - sharp) * self.coverage,
             self.neighbours - sharp,
             self.blurry - sharp,
             smooth(sharp) - sharp,
         ]
-        return torch.cat([*self.deconvolve(error, *DAMPINGS), linear_light, *others], 1), error
+        return torch.cat([*self.deconvolve(error, *DAMPINGS), self._linear_light, *others], 1), error
 
 
 class Restorer(nn.Module):
@@ -126,14 +128,14 @@ class LatentSynthesis(nn.Module):
         change = (enlarge(output[:, 4:], 2) * offers).sum(1, keepdim=True) / 2 + 0.04 * F.pixel_shuffle(
             output[:, :4], 2
         )
-        return warped + change * (phase.abs() * 6).clamp(max=1) * _need(exposure, path)
+        return warped + change * (phase.abs() * 6).clamp(max=1) * enlarge(need(exposure, path), 4)
 
 
-def _need(exposure: Exposure, path: Tensor) -> Tensor:
-    """0 where nothing moved or changed during the exposure, so that such parts are left exactly as they are."""
+def need(exposure: Exposure, path: Tensor) -> Tensor:
+    """0 where nothing moved or changed during the exposure, at quarter size. Such parts are left as they are."""
     ends = shrink(exposure.latents[:, :: INSTANTS - 1], 4)
     activity = smooth((ends[:, :1] - ends[:, 1:]).abs()) * shrink(exposure.coverage, 4)
-    return enlarge(torch.maximum(smooth(extent(path)) - 0.7, activity * 50 - 0.5).clamp(0, 1), 4)
+    return torch.maximum(smooth(extent(path)) - 0.7, activity * 50 - 0.5).clamp(0, 1)
 
 
 class Deblurrer(nn.Module):
@@ -160,18 +162,18 @@ class Deblurrer(nn.Module):
             sharp, _ = stage(fine, sharp)
             stages.append(sharp)
         if exposure.coverage.any():
-            sharp = self.fusion(exposure, path, tracked, sharp)
+            sharp = self.fusion(exposure, path, fine.blur, tracked, sharp)
             stages.append(sharp)
         change = sharp - fine.blurry
         if exposure.blurry.shape[1] > 1:
             change = change + enlarge(self._colour_change(exposure, coarse, stages[0], colour_gates), 2)
-        return Restoration(exposure.blurry + change * _need(exposure, path), stages)
+        return Restoration(exposure.blurry + change * enlarge(need(exposure, path), 4), stages)
 
     @staticmethod
     def _colour_change(exposure: Exposure, clues: _Clues, sharp: Tensor, gates: Tensor) -> Tensor:
         """Colour differences are deblurred once, at half size, which is all that most video holds of them."""
         with torch.no_grad():
             colour = halve(exposure.blurry) - clues.blurry
-            offers = clues.deconvolve(colour - reblur(colour, clues.path, 2), *DAMPINGS)
+            offers = clues.deconvolve(colour - clues.blur(colour), *DAMPINGS)
             offers.append(colour * (sharp - clues.blurry) / (clues.blurry + 0.1))
         return ((gates[:, :, None] + 0.2) * torch.stack(offers, 1)).sum(1)

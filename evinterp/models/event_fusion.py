@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evinterp.models.blur import displacement, extent, reblur
+from evinterp.models.blur import Blur, displacement, extent
 from evinterp.models.exposure import INSTANTS, PHASES, Exposure
 from evinterp.models.imaging import enlarge, halve, luma, shrink, smooth, smooth_widely, squash, warp
 from evinterp.models.layers import Trunk
@@ -50,12 +50,12 @@ class EventFusion(nn.Module):
         super().__init__()
         self.trunk = Trunk(_OFFERS + 2, width, pairs, 8 + _OFFERS - 1, stride=2, context=2 * _OFFERS + 6)
 
-    def forward(self, exposure: Exposure, path: Tensor, tracked: Tracked, sharp: Tensor) -> Tensor:
+    def forward(self, exposure: Exposure, path: Tensor, blur: Blur, tracked: Tracked, sharp: Tensor) -> Tensor:
         with torch.no_grad():
             own = sharp.detach().clamp(0, 1)
             step = exposure.threshold * (own + 0.04)  # the change of luma that one event stands for
             surprise = exposure.latents[:, INSTANTS // 2, None] - own
-            error, detail = luma(exposure.blurry) - reblur(own, path), own - smooth(own)
+            error, detail = luma(exposure.blurry) - blur(own), own - smooth(own)
             others = tracked.nearby - own, tracked.whole - own, error, detail, exposure.timing * step
             offers = torch.cat([surprise, *others], 1)
             features = [

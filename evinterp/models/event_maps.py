@@ -106,7 +106,7 @@ class SensorView:
         """The cells that the events count towards, and by how much."""
         if self.pitch is None:
             return [(cells, torch.ones(1, device=self.device).expand(len(cells)))]
-        x, y = block.x / self.cell, block.y / self.cell
+        x, y = (block.x / self.cell).clamp_(max=self.size[1] - 1), (block.y / self.cell).clamp_(max=self.size[0] - 1)
         columns = (x.floor().long(), 1 - x.frac()), (x.ceil().long(), x.frac())
         rows = (y.floor().long(), 1 - y.frac()), (y.ceil().long(), y.frac())
         area = (self.pitch / self.cell) ** 2
@@ -122,12 +122,23 @@ def event_maps(blocks: Iterable[EventBlock], times: Sequence[float], view: Senso
     piece = _CACHED_CELLS if last.is_cpu else last.shape[1]
     for (row, time), cell in product(enumerate(ordered), range(0, last.shape[1], piece)):
         cells = slice(cell, cell + piece)
-        for kind, values in enumerate(_timing(last[row, cells], first[row, cells], time - start, span)):
-            timing[row, kind, cells] = values
+        _fill_timing(timing[row, :, cells], last[row, cells], first[row, cells], time - start, span)
     planes = [counts[:, 1], counts[:, 0], *timing.unbind(1)]
     if list(times) != ordered:
         planes = [plane[[ordered.index(time) for time in times]] for plane in planes]
     return EventMaps(*(view.to_frames(plane.unflatten(1, (1, *view.size))) for plane in planes))
+
+
+def binned_counts(blocks: Iterable[EventBlock], edges: Sequence[float], view: SensorView) -> Tensor:
+    """Events of each polarity between neighbouring times, [1, 2 * bins, height, width]."""
+    area, inner = view.size[0] * view.size[1], torch.tensor(edges[1:-1], device=view.device)
+    counts = torch.zeros(2 * (len(edges) - 1) * area, device=view.device)
+    for block in blocks:
+        within = (block.time >= edges[0]) & (block.time < edges[-1])
+        planes = (2 * torch.bucketize(block.time, inner, right=True) + block.brighter) * area
+        for cells, weight in view.shares(block, view.cells(block)):
+            counts.scatter_add_(0, planes + cells, weight * within)
+    return view.to_frames(counts.view(-1, 1, *view.size)).transpose(0, 1)
 
 
 def _bin(
@@ -157,15 +168,17 @@ def _bin(
     return counts.view(len(times), 2, area), last, first
 
 
-def _timing(last: Tensor, first: Tensor, now: float, span: float) -> tuple[Tensor, Tensor, Tensor]:
-    """`level`, `latest` and `coming` from the keys of the events on either side of each time."""
+def _fill_timing(maps: Tensor, last: Tensor, first: Tensor, now: float, span: float) -> None:
+    """Writes `level`, `latest` and `coming` from the keys of the events on either side of each time."""
     tick = span / _TICKS / 2
     before = (last & 1).float().mul_(2).sub_(last.clamp(max=1))
     after = (first & 1).float().mul_(2).add_(first >> 30).sub_(1)
     age = last.float().mul_(-tick).add_(now).clamp_(min=1e-6)
     wait = first.float().mul_(tick).sub_(now).clamp_(min=0)
     progress = age / (age + wait)
-    latest, coming = before / age.mul_(16).add_(1), after / wait.mul_(16).add_(1)
+    level, latest, coming = maps
+    torch.div(before, age.mul_(16).add_(1), out=latest)
+    torch.div(after, wait.mul_(16).add_(1), out=coming)
     # A pixel that does not fire the same way again has most likely stopped part of the way there.
     overshoot = (before - latest).mul_((before * after).clamp_(min=0).mul_(-0.45).add_(0.45))
-    return overshoot.lerp_(after, progress.mul_(after.abs())), latest, coming
+    torch.lerp(overshoot, after, progress.mul_(after.abs()), out=level)

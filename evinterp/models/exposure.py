@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from evinterp.models.blur import KNOTS
-from evinterp.models.imaging import enlarge, luma, warp
+from evinterp.models.imaging import crop_planes, enlarge, luma, warp
 from evinterp.models.matching import FLOW_SCALE, dense_flow
 from evinterp.models.response import Response
 
@@ -29,16 +29,7 @@ class Exposure(NamedTuple):
     threshold: Tensor
 
     def crop(self, top: int, left: int, height: int, width: int) -> "Exposure":
-        def part(plane: Tensor) -> Tensor:
-            scale = self.blurry.shape[-1] // plane.shape[-1]
-            spatial = plane.shape[-1] > 1
-            return (
-                plane[..., top // scale : (top + height) // scale, left // scale : (left + width) // scale]
-                if spatial
-                else plane
-            )
-
-        return Exposure(*(part(plane).float() for plane in self))
+        return Exposure(*crop_planes(self, top, left, height, width))
 
     def without_events(self) -> "Exposure":
         nothing = torch.zeros_like(self.coverage)

@@ -1,5 +1,6 @@
 """Image operations on [batch, channel, height, width] tensors. Flows are (x, y) in pixels."""
 
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import torch
@@ -42,6 +43,14 @@ def resize(image: Tensor, size: tuple[int, ...]) -> Tensor:
 
 def pad(image: Tensor, margin: int) -> Tensor:
     return F.pad(image, (margin,) * 4, mode="replicate")
+
+
+def crop_planes(planes: Sequence[Tensor], top: int, left: int, height: int, width: int) -> Iterator[Tensor]:
+    """The same part of each, as float32. The first is at full size; others may be coarser, or constants."""
+    for plane in planes:
+        scale = planes[0].shape[-1] // plane.shape[-1]
+        part = plane[..., top // scale : (top + height) // scale, left // scale : (left + width) // scale]
+        yield (part if plane.shape[-1] > 1 else plane).float()
 
 
 def smooth(image: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from evinterp.models.adapter import CameraAdapter
 from evinterp.models.event_flow import EventFlow, EventLock
 from evinterp.models.imaging import (
     enlarge,
@@ -39,6 +40,8 @@ class InterpolatorConfig:
     lock_pairs: int = 1
     synthesis_width: int = 24
     synthesis_pairs: int = 1
+    adapter_width: int = 32
+    adapter_pairs: int = 0  # none: only tuned weights have an adapter
 
 
 class Interpolation(NamedTuple):
@@ -56,6 +59,7 @@ class Interpolator(nn.Module):
         self.refiner = Refiner(config.refine_width, config.refine_pairs)
         self.lock = EventLock(config.lock_width, config.lock_pairs)
         self.synthesis = Synthesis(config.synthesis_width, config.synthesis_pairs)
+        self.adapter = CameraAdapter(config.adapter_width, config.adapter_pairs) if config.adapter_pairs else None
 
     def forward(
         self, pair: Pair, time: Tensor, evidence: Evidence, window: Window, has_events: bool = True

@@ -44,13 +44,23 @@ class Trunk(nn.Module):
         maps = [part for part in parts if part[0].shape[-1] > 1]
         bias = sum((plane.flatten(1) @ rows for plane, rows in parts if plane.shape[-1] == 1), _bias(self.entry))
         maps.append((weight.new_ones(1, 1, 1, 1), bias.view(-1, 1, len(weight))))
-        joined = torch.cat([plane.expand(batch, -1, height, width) for plane, _ in maps], 1).flatten(2)
+        joined = _as_rows([plane.expand(batch, -1, height, width) for plane, _ in maps])
         features = torch.bmm(joined.mT, torch.cat([rows.expand(batch, -1, -1) for _, rows in maps], 1)).relu_()
         features = features.view(batch, height, width, -1).permute(0, 3, 1, 2)
         for first, second in zip(self.first, self.second, strict=True):
             features = second(first(features).relu_()).add_(features)
         output = torch.bmm(self.readout.weight.flatten(1).expand(batch, -1, -1), features.relu_().flatten(2))
         return output.view(batch, -1, height, width).float().add_(_bias(self.readout)[:, None, None])
+
+
+def _as_rows(planes: list[Tensor]) -> Tensor:
+    """[batch, channel, pixel]. At usual frame sizes, unpadded rows share cache sets, which halves a CPU's speed."""
+    if torch.is_grad_enabled() or not planes[0].is_cpu:
+        return torch.cat(planes, 1).flatten(2)
+    batch, _, height, width = planes[0].shape
+    rows = torch.empty(batch, sum(plane.shape[1] for plane in planes), height * width + 16)[..., :-16]
+    torch.cat(planes, 1, out=rows.unflatten(2, (height, width)))
+    return rows
 
 
 def _bias(layer: nn.Conv2d) -> Tensor:

@@ -28,7 +28,7 @@ def _roughness(flows: Tensor) -> Tensor:
 
 def cycle_loss(network: Interpolator, batch: RealExample, perceptual: Distance | None = None) -> Tensor:
     """Draws the moment between two frames, then rebuilds each frame from that drawing and the other frame."""
-    example, response = batch
+    example, response, _ = batch
     result, window = predict(network, example, response), window_of(example)
     first, second = window.crop(example.start.image), window.crop(example.end.image)
     middle, time, (at_first, at_second, at_middle) = result.image.clamp(0, 1), example.time, example.maps

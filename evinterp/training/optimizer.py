@@ -3,11 +3,13 @@
 torch's own Muon takes only matrices, and orthogonalises in bfloat16, which many CPUs lack.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+ADAPTER_PACE = 5  # it starts from nothing, among stages that are only being adjusted
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 
 
@@ -22,22 +24,31 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
 
 class Optimizer:
     def __init__(self, network: nn.Module) -> None:
-        named = dict(network.named_parameters())
-        inner = {name for name, value in named.items() if value.ndim == 4 and "readout" not in name}
-        self._inner = [value for name, value in named.items() if name in inner]
+        self._inner: list[Tensor] = []
+        self._paces: list[float] = []
+        outer = defaultdict[float, list[Tensor]](list)
+        for name, value in network.named_parameters():
+            pace = ADAPTER_PACE if name.startswith("adapter") else 1
+            if value.ndim == 4 and "readout" not in name:
+                self._inner.append(value)
+                self._paces.append(pace)
+            else:
+                outer[pace].append(value)
         self._momenta = [torch.zeros_like(value) for value in self._inner]
-        self._adam = torch.optim.Adam([value for name, value in named.items() if name not in inner], betas=(0.9, 0.98))
+        groups = [{"params": values, "pace": pace} for pace, values in outer.items()]
+        self._adam = torch.optim.Adam(groups, betas=(0.9, 0.98))
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        for value, momentum in zip(self._inner, self._momenta, strict=True):
+        for value, momentum, pace in zip(self._inner, self._momenta, self._paces, strict=True):
             if value.grad is not None:
                 momentum.lerp_(value.grad, 0.07)
                 update = _orthogonalise(value.grad.lerp(momentum, 0.93).flatten(1))
                 # This scale gives the update the size that Adam's would have at the same rate.
                 size = 0.2 * max(update.shape) ** 0.5
-                value.mul_(1 - rate * 0.03).sub_(update.view(value.shape), alpha=rate * size)
-        self._adam.param_groups[0]["lr"] = rate / 2
+                value.mul_(1 - rate * pace * 0.03).sub_(update.view(value.shape), alpha=rate * pace * size)
+        for group in self._adam.param_groups:
+            group["lr"] = rate * group["pace"] / 2
         self._adam.step()
 
     def state_dict(self) -> dict[str, Any]:

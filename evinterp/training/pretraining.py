@@ -16,12 +16,17 @@ from evinterp.devices import pick_device
 from evinterp.errors import EvinterpError
 from evinterp.models.layers import inherit
 from evinterp.simulation.dice import Dice
-from evinterp.training import deblur_scenes, shutter_scenes, slowmo_scenes
+from evinterp.training import deblur_scenes, reconciler_scenes, shutter_scenes, slowmo_scenes
 from evinterp.training.loop import Plan, Scores, Standing, Trainer, check_run_outputs
 from evinterp.training.material import Material, load_material
 from evinterp.training.pool import Pool
 
-RECIPES: dict[str, ModuleType] = {"slowmo": slowmo_scenes, "deblur": deblur_scenes, "shutter": shutter_scenes}
+RECIPES: dict[str, ModuleType] = {
+    "slowmo": slowmo_scenes,
+    "deblur": deblur_scenes,
+    "reconciler": reconciler_scenes,
+    "shutter": shutter_scenes,
+}
 VALIDATION_SEED = 2**31
 VALIDATION_SIZE = 128
 POOL_PIXELS = 300 * 128**2

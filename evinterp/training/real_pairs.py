@@ -12,6 +12,7 @@ from torch import Tensor
 
 from evinterp.alignment.signals import VideoSignal
 from evinterp.inference.keys import key_frame
+from evinterp.models.adapter import BIN_EDGES, BINS
 from evinterp.models.event_maps import EventMaps
 from evinterp.models.imaging import luma, pad, shrink, smooth_widely
 from evinterp.models.matching import FLOW_SCALE, dense_flow
@@ -83,12 +84,13 @@ class RealExample(NamedTuple):
 
     example: Example
     response: Response
+    counts: Tensor  # for the adapter
 
 
 class RealPair:
     """Two frames of a part, and a moment between them: the frame that they skip, or one of no known look."""
 
-    def __init__(self, part: Part, first: int, span: int, time: float = 0.5) -> None:
+    def __init__(self, part: Part, first: int, span: int, bin_period_us: float, time: float = 0.5) -> None:
         images, times = (
             part.images(first, first + span + 1),
             part.recording.frames.times_us[first : first + span + 1].tolist(),
@@ -99,13 +101,15 @@ class RealPair:
             key_frame(own, dense_flow(own, other), None) for own, other in pairwise([images[0], images[-1], images[0]])
         ]
         if part.events and part.events.stream.covers(times[0], times[-1]):
-            self.maps, self.coverage = (
-                part.events.maps(times[0], times[-1] - times[0], [0, 1, self.time]),
-                part.events.view.coverage,
-            )
+            duration = times[-1] - times[0]
+            # Timing maps fade by the period, which is one frame's in use.
+            self.maps = part.events.maps(times[0], duration / span, [0, span, self.time * span])
+            self.counts = part.events.counts(times[0] + round(self.time * duration), bin_period_us, BIN_EDGES)
+            self.coverage = part.events.view.coverage
         else:
             self.coverage = torch.zeros_like(images[0][:, :1])
             self.maps = EventMaps.blank(self.coverage.expand(3, -1, -1, -1))
+            self.counts = self.coverage.expand(-1, BINS, -1, -1)
         lumas = luma(images[0]), luma(images[-1])
         self.response = EventPair(lumas, (self.maps.rows(0, 1), self.maps.rows(1, 2)), self.coverage).response
 
@@ -142,7 +146,7 @@ class RealPair:
             zero,
             zero,
         )
-        return RealExample(example, Response(*(value[0] for value in self.response)))
+        return RealExample(example, Response(*(value[0] for value in self.response)), own(self.counts[0]))
 
 
 def _padded(key: KeyFrame) -> KeyFrame:

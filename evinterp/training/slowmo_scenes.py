@@ -10,7 +10,7 @@ from evinterp.models.event_maps import CONTEXT, EventMaps, event_maps
 from evinterp.models.imaging import luma
 from evinterp.models.interpolator import Interpolation, Interpolator
 from evinterp.models.matching import FLOW_SCALE, dense_flow
-from evinterp.models.pair import EventPair, KeyFrame, Pair, Window, lateness
+from evinterp.models.pair import EventPair, Evidence, KeyFrame, Pair, Window, lateness
 from evinterp.models.response import Response
 from evinterp.simulation.camera import Camera
 from evinterp.simulation.dice import Dice
@@ -114,10 +114,15 @@ def window_of(batch: Example) -> Window:
     return Window(margin, margin, height, width)
 
 
-def predict(network: Interpolator, batch: Example, response: Response | None = None) -> Interpolation:
+def prepare(batch: Example, response: Response | None) -> tuple[Pair, Evidence, Window]:
     pair, window = Pair(batch.start, batch.end), window_of(batch)
     lumas = window.crop(pair.lumas[0][1]), window.crop(pair.lumas[1][1])
     evidence = EventPair(lumas, batch.maps[:2], batch.coverage, response).at(batch.maps[2], lateness(batch.time))
+    return pair, evidence, window
+
+
+def predict(network: Interpolator, batch: Example, response: Response | None = None) -> Interpolation:
+    pair, evidence, window = prepare(batch, response)
     return network(pair, batch.time, evidence, window)
 
 

@@ -19,10 +19,11 @@ from evinterp.pictures import save_picture, side_by_side
 from evinterp.pipeline import Weights
 from evinterp.recording import Recording
 from evinterp.tensors import to_images
+from evinterp.training.deblur_tuning import CLIP_FRAMES, ReblurTuning, SharpVideoTuning
 from evinterp.training.loop import Plan, Standing, Trainer, check_run_outputs, log_path, rank
 from evinterp.training.perceptual import Perceptual
 from evinterp.training.real_pairs import Part, split
-from evinterp.training.tuning_tasks import CLIP_FRAMES, OBJECTIVES, ReblurTuning, SharpVideoTuning, SlowmoTuning
+from evinterp.training.slowmo_tuning import OBJECTIVES, SlowmoTuning, with_adapter
 from evinterp.video.images import list_images, natural_order
 
 RATE = 8e-4
@@ -75,11 +76,12 @@ def train(
     from_sharp = model == "deblur" and not _all_blurry(opened)
     training, held_out = _split_all(opened, networks.device, CLIP_FRAMES if from_sharp else 3)
     original = networks.load(model)
-    trainer = Trainer(model, copy.deepcopy(original), path, read_header(networks.paths[model])["history"], resume)
+    network = with_adapter(original, opened) if model == "slowmo" and "adapter" in chosen else original
+    trainer = Trainer(model, copy.deepcopy(network), path, read_header(networks.paths[model])["history"], resume)
     task: Any
     with torch.no_grad():
         if model == "slowmo":
-            task = SlowmoTuning(training, held_out, trainer.dice(seed), chosen, distance)
+            task = SlowmoTuning(trainer.network, training, held_out, trainer.dice(seed), chosen, distance)
             notes += [] if perceptual else ["trained without the perceptual loss, which --perceptual downloads"]
         else:
             task = (SharpVideoTuning if from_sharp else ReblurTuning)(training, held_out, trainer.dice(seed))

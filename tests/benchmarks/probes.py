@@ -15,6 +15,7 @@ from evinterp.devices import pick_device
 from evinterp.inference import keys
 from evinterp.models.deblurrer import Deblurrer
 from evinterp.models.interpolator import Interpolator
+from evinterp.models.reconciler import Reconciler
 from evinterp.simulation.dice import Dice
 from evinterp.simulation.patterns import fallen_leaves
 from evinterp.tensors import EventTensors
@@ -25,7 +26,7 @@ from evinterp.training.pretraining import SimulatedTask
 
 def minterpolate(video, output):
     """FFmpeg's motion-compensated filter at 8x, encoded as evinterp encodes."""
-    import av
+    import av.filter
 
     with av.open(video) as source, av.open(output, "w") as sink:
         stream, graph, count = source.streams.video[0], av.filter.Graph(), 0
@@ -34,7 +35,11 @@ def minterpolate(video, output):
         )
         graph.link_nodes(graph.add_buffer(template=stream), motion, graph.add("buffersink")).configure()
         encoder = sink.add_stream(
-            "libx264", 25, width=stream.width, height=stream.height, options={"preset": "veryfast", "crf": "17"}
+            "libx264",
+            25,
+            width=stream.codec_context.width,
+            height=stream.codec_context.height,
+            options={"preset": "veryfast", "crf": "17"},
         )
         for frame in source.decode(stream):
             graph.push(frame)
@@ -112,6 +117,7 @@ def main():
     watch(EventTensors, "maps", "events")
     watch(Interpolator, "forward", "interpolator")
     watch(Deblurrer, "forward", "deblurrer")
+    watch(Reconciler, "forward", "reconciler")
     start = time.perf_counter()
     count = globals()[sys.argv[1]](*sys.argv[2:])
     print(json.dumps({"count": count, "seconds": time.perf_counter() - start, "stages": spent}))

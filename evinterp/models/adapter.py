@@ -1,0 +1,79 @@
+"""A stage that only fine-tuning adds: what one camera's frames look like, given its events just then.
+
+Pretraining cannot know a sensor's delay, blur and offset, or the frames' noise. Raw counts from just
+around the moment mean the same however far apart the frames are, so what this learns from whole
+frames carries over to the moments between them.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from evinterp.models.imaging import enlarge, luma, smooth, squash
+from evinterp.models.layers import Trunk
+from evinterp.models.pair import Evidence, Pair, Window
+
+BIN_EDGES = (-0.25, -0.12, -0.05, 0, 0.05, 0.12, 0.25)  # around the moment, in periods of the frames tuned on
+BINS = 2 * (len(BIN_EDGES) - 1)
+
+
+class AdapterClues(NamedTuple):
+    image: Tensor  # as the interpolator drew it
+    offers: Tensor  # changes that might improve it: two of luma, then one of colour
+    features: Tensor
+
+
+@torch.no_grad()
+def adapter_clues(
+    pair: Pair, window: Window, evidence: Evidence, image: Tensor, warped: tuple[Tensor, Tensor], counts: Tensor
+) -> AdapterClues:
+    """`counts` has the events in each bin, within `window`."""
+    image = image.clamp(0, 1)
+    own = luma(image)
+    colour = (image - own).expand(-1, 3, -1, -1)
+    detail, surprise = own - smooth(own), (evidence.estimate - own) * evidence.coverage
+    differences = [
+        2 * detail,
+        surprise,
+        evidence.misfit.expand_as(own),
+        luma(warped[1] - warped[0]),
+        *(window.crop(levels[1]) - own for levels in pair.lumas),
+        colour[:, ::2],
+    ]
+    features = [
+        squash(torch.cat(differences, 1), 0.04),
+        squash(counts, 1),
+        own * 4 - 2,
+        evidence.coverage.expand_as(own),
+    ]
+    offers = [detail, surprise / 2, colour - smooth(smooth(colour))]
+    return AdapterClues(image, torch.cat(offers, 1), torch.cat(features, 1))
+
+
+class CameraAdapter(nn.Module):
+    period_us: Tensor
+    with_events: Tensor
+
+    def __init__(self, width: int, pairs: int) -> None:
+        super().__init__()
+        self.trunk = Trunk(BINS + 10, width, pairs, 7, stride=2)
+        self.register_buffer("period_us", torch.ones(()))
+        self.register_buffer("with_events", torch.zeros(()))
+
+    def applies(self, has_events: bool) -> bool:
+        """It is trusted only under the conditions that it was trained and judged in."""
+        return has_events == bool(self.with_events)
+
+    def strength(self, time: Tensor, duration_us: float) -> Tensor:
+        """It learned the errors of a moment a whole period from both frames. Nearer ones have smaller errors."""
+        return (2 * (time * (1 - time)).abs() * duration_us / self.period_us).sqrt().clamp(max=1)
+
+    def forward(self, clues: AdapterClues, strength: Tensor | float = 1) -> Tensor:
+        output = self.trunk([clues.features])
+        gates = enlarge(output[:, 4:], 2)
+        change = (gates[:, :2] * clues.offers[:, :2]).sum(1, keepdim=True) + 0.05 * F.pixel_shuffle(output[:, :4], 2)
+        if clues.image.shape[1] > 1:
+            change = torch.addcmul(change, gates[:, 2:], clues.offers[:, 2:])
+        return clues.image + change * strength

@@ -1,0 +1,110 @@
+"""Simulated examples for the reconciler: short blurry clips, as the other two shipped networks draw them."""
+
+from collections import defaultdict
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evinterp.events.source import Source
+from evinterp.events.stream import EventStream
+from evinterp.inference.between import Renderer
+from evinterp.inference.deblurring import Deblurring
+from evinterp.jobs import Networks
+from evinterp.media import Events, Frames
+from evinterp.models.deblurrer import Deblurrer
+from evinterp.models.imaging import luma
+from evinterp.models.reconciler import Draft, Reconciler
+from evinterp.recording import Recording
+from evinterp.simulation.camera import Camera
+from evinterp.simulation.dice import Dice
+from evinterp.simulation.rig import observe
+from evinterp.simulation.scene import FootageScene
+from evinterp.tensors import to_images
+from evinterp.training.losses import frame_loss, psnr
+from evinterp.training.material import FOOTAGE_STEPS, Material
+
+EXPOSURES = 3
+PERIOD_US = 1000  # too short for any silence to pass for a gap in the recording
+CROP = 64
+
+
+class Example(NamedTuple):
+    draft: Draft
+    truth: Tensor
+
+
+@cache
+def _shipped(device: torch.device) -> tuple[Deblurrer, Renderer]:
+    networks = Networks(device=str(device))
+    return networks.load("deblur"), networks.renderer()
+
+
+def make_examples(dice: Dice, material: Material, size: int) -> list[Example]:
+    scene = material.scene(dice, size, footage_share=0.3, speeds=(4, 32), shimmer=0.35)
+    footage, factor = isinstance(scene, FootageScene), dice.choice([4, 5, 7, 7, 7, 8])
+    steps = factor * (1 if footage or dice.chance(0.4) else dice.choice([2, 3]))
+    # An exposure has an odd number of steps, and lasts for three output frames or more.
+    halves = [half for half in range((steps + 1) // 2) if (2 * half + 1) * factor >= 3 * steps]
+    half, reach = halves[-1] if dice.chance(0.6) else dice.choice(halves), EXPOSURES * steps // 2 + 1
+    ticks = torch.arange(-reach, reach + 1, device=dice.device)
+    instants = scene.render(0.5 + ticks / (FOOTAGE_STEPS if footage else steps))
+    middles, camera = reach + (np.arange(EXPOSURES) - EXPOSURES // 2) * steps, Camera.draw(dice)
+    exposed = torch.stack([camera.expose(instants[middle - half : middle + half + 1]) for middle in middles])
+    shutter = min((2 * half + 1) / steps * (1 + dice.gauss(0, 0.05) * dice.chance(0.2)), 1)
+    blurry = camera.develop(dice, exposed) if dice.chance(0.5) else exposed
+    engine = _engine(dice, blurry, shutter, instants, ((np.arange(len(ticks)) - middles[0]) / steps).tolist())
+    examples = []
+    positions = (np.arange(EXPOSURES * factor + 1 - factor % 2) - factor // 2) / factor
+    for turn, witness in engine.turns(positions.tolist(), Fraction(factor)):
+        if witness:
+            truth = instants[[middles[0] + round(time / PERIOD_US * steps) for time in turn.times]].clamp(max=1)
+            draft = Draft(*(plane.half().clone() for plane in engine.reconciling.draft(turn, witness)))
+            examples.append(Example(draft, truth.half()))
+    return examples or make_examples(dice, material, size)
+
+
+def _engine(dice: Dice, blurry: Tensor, shutter: float, instants: Tensor, times: list[float]) -> Deblurring:
+    images, name = to_images(blurry, np.empty((*blurry.shape[2:], 3), np.uint8)), Path("simulated")
+    size = blurry.shape[2], blurry.shape[3]
+    frames = Frames(name, size, np.arange(EXPOSURES) * PERIOD_US, lambda start, stop: iter(images[start:stop]))
+    stream = view = None
+    if dice.chance(0.8):
+        block, view = observe(dice, instants, times, one_sensor=0.8)
+        time, x, y, brighter = (column.cpu().numpy() for column in block)
+        events = Events(np.rint(time * PERIOD_US).astype(np.int64), x, y, brighter)
+        stream = EventStream(Source(name, "simulated", [lambda: events]))
+    lengths = np.full(EXPOSURES, shutter * PERIOD_US)
+    engine = Deblurring(Recording(frames, frames, stream), lengths, *_shipped(dice.device), find_cuts=False)
+    if engine.events and view:
+        engine.events.view = view
+    return engine
+
+
+def make_batch(dice: Dice, examples: list[Example]) -> list[Example]:
+    """Crops, some of them grey. They stay apart, since each has its own number of frames."""
+    batch = []
+    for draft, truth in examples:
+        top, left = (4 * dice.randint(0, (extent - CROP) // 4) for extent in truth.shape[2:])
+        draft, truth = draft.crop(top, left, CROP, CROP), truth[..., top : top + CROP, left : left + CROP].float()
+        if dice.chance(0.1):
+            draft, truth = draft._replace(frames=luma(draft.frames), blurry=luma(draft.blurry)), luma(truth)
+        batch.append(Example(draft, truth))
+    return batch
+
+
+def supervised_loss(network: Reconciler, batch: list[Example]) -> Tensor:
+    return torch.stack([frame_loss(network(draft), truth).mean() for draft, truth in batch]).mean()
+
+
+def score(network: Reconciler, examples: list[Example]) -> dict[str, Tensor]:
+    """Mean PSNR of each example's frames."""
+    scores = defaultdict[str, list[Tensor]](list)
+    for draft, truth in examples:
+        revised = network(draft.crop(0, 0, *truth.shape[2:]))
+        scores["events" if draft.coverage.any() else "frames only"].append(psnr(revised, truth.float()).mean())
+    return {name: torch.stack(each) for name, each in scores.items()}
