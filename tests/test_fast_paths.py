@@ -4,12 +4,16 @@ import torch
 import evinterp
 from evinterp.inference import workers
 from evinterp.models import imaging, native
+from evinterp.models.layers import Trunk
 from tests.conftest import psnr
+from tests.test_weights import randomised
 
 OPERATIONS = {
     "halve": imaging.halve,
     "enlarge": lambda image: imaging.enlarge(image, 4),
     "smooth": imaging.smooth,
+    "weave": lambda image: imaging.weave(image.repeat(1, 4, 1, 1)[:, :8]),
+    "warp": lambda image: imaging.warp(image[:1], image[:, :2] * 30 - 15),
     **{
         outside: lambda image, outside=outside: imaging.sample(image, imaging.targets(image[:, :2] * 30 - 15), outside)
         for outside in native.BORDERS
@@ -24,10 +28,19 @@ def test_native_operations_equal_torch(name):
     torch.testing.assert_close(OPERATIONS[name](image), plain, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_trunk_equals_its_plain_convolutions(gradients):
+    trunk = randomised(Trunk(3, 8, 0, 2, stride=2, context=2))
+    image, context = torch.randn(2, 3, 70, 90)[..., 2:, :-6], torch.randn(1, 2, 34, 42)
+    with torch.set_grad_enabled(gradients):
+        plain = trunk.readout((trunk.entry(image) + trunk.context(context)).relu())
+        torch.testing.assert_close(trunk([image[:, :1], image[:, 1:]], [context]), plain)
+
+
 @pytest.mark.parametrize("make, options", [(evinterp.slowmo_frames, {}), (evinterp.deblur_frames, {"shutter": 90})])
 def test_fast_output_equals_plain_output(make, options, ball, monkeypatch):
     fast = list(make(events=ball, factor=3, **options))
-    monkeypatch.setattr(native, "suits", lambda *tensors: False)
+    monkeypatch.setattr(native, "suits", lambda *tensors, **options: False)
     monkeypatch.setattr(workers, "MOST_WORKERS", 1)
     assert psnr(fast, make(events=ball, factor=3, **options)) > 55
 

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from evinterp.models.imaging import enlarge, luma, smooth, squash
+from evinterp.models.imaging import enlarge, luma, smooth, squash, weave
 from evinterp.models.layers import Trunk
 from evinterp.models.pair import Evidence, Pair, Window
 
@@ -73,7 +72,7 @@ class CameraAdapter(nn.Module):
     def forward(self, clues: AdapterClues, strength: Tensor | float = 1) -> Tensor:
         output = self.trunk([clues.features])
         gates = enlarge(output[:, 4:], 2)
-        change = (gates[:, :2] * clues.offers[:, :2]).sum(1, keepdim=True) + 0.05 * F.pixel_shuffle(output[:, :4], 2)
+        change = (gates[:, :2] * clues.offers[:, :2]).sum(1, keepdim=True) + 0.05 * weave(output[:, :4])
         if clues.image.shape[1] > 1:
             change = torch.addcmul(change, gates[:, 2:], clues.offers[:, 2:])
         return clues.image + change * strength

@@ -8,13 +8,23 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from evinterp.models.blur import Blur, Deconvolver, back_to_middle, extent
 from evinterp.models.blur_motion import MotionDecoder
 from evinterp.models.event_fusion import EventFusion, Tracked, track_latents
 from evinterp.models.exposure import INSTANTS, Exposure
-from evinterp.models.imaging import enlarge, halve, length, luma, resize, shrink, smooth, smooth_widely, squash, warp
+from evinterp.models.imaging import (
+    enlarge,
+    halve,
+    length,
+    luma,
+    shrink,
+    smooth,
+    smooth_widely,
+    squash,
+    warp,
+    weave,
+)
 from evinterp.models.layers import Trunk
 
 DAMPINGS = (0.008, 0.06)
@@ -99,7 +109,7 @@ class Restorer(nn.Module):
         output = self.trunk(features, context)
         gates = enlarge(output[:, 4:], 2) / 2
         change = (gates[:, :_OFFERS] * offers).sum(1, keepdim=True) + 0.3 * offers[:, 1:2] + 0.3 * offers[:, 3:4]
-        return sharp + change + 0.04 * F.pixel_shuffle(output[:, :4], 2), gates[:, _OFFERS:]
+        return sharp + change + 0.04 * weave(output[:, :4]), gates[:, _OFFERS:]
 
 
 class LatentSynthesis(nn.Module):
@@ -125,9 +135,7 @@ class LatentSynthesis(nn.Module):
             exposure.threshold * 3,
         ]
         output = self.trunk([(offers * 12).clamp(-4, 4), (smooth(surprise.abs()) * 20).clamp(max=4)], context)
-        change = (enlarge(output[:, 4:], 2) * offers).sum(1, keepdim=True) / 2 + 0.04 * F.pixel_shuffle(
-            output[:, :4], 2
-        )
+        change = (enlarge(output[:, 4:], 2) * offers).sum(1, keepdim=True) / 2 + 0.04 * weave(output[:, :4])
         return warped + change * (phase.abs() * 6).clamp(max=1) * enlarge(need(exposure, path), 4)
 
 
@@ -157,7 +165,7 @@ class Deblurrer(nn.Module):
         start = torch.lerp(fine.blurry, tracked.whole, 0.7 * exposure.coverage)
         sharp, colour_gates = self.coarse(coarse, halve(start))
         stages = [sharp]
-        sharp = start + resize(sharp - halve(start), start.shape[-2:])
+        sharp = start + enlarge(sharp - halve(start), 2)
         for stage in self.fine:
             sharp, _ = stage(fine, sharp)
             stages.append(sharp)

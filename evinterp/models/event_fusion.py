@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from evinterp.models.blur import Blur, displacement, extent
 from evinterp.models.exposure import INSTANTS, PHASES, Exposure
-from evinterp.models.imaging import enlarge, halve, luma, shrink, smooth, smooth_widely, squash, warp
+from evinterp.models.imaging import enlarge, halve, luma, shrink, smooth, smooth_widely, squash, warp, weave
 from evinterp.models.layers import Trunk
 
 _NEARBY = 0.2  # in exposures from the middle
@@ -77,6 +76,6 @@ class EventFusion(nn.Module):
                 exposure.threshold * 3,
             ]
         output = self.trunk(features, context)
-        trust, residual = F.pixel_shuffle(output[:, :8], 2).split(1, 1)
+        trust, residual = weave(output[:, :8]).split(1, 1)
         change = trust * surprise + (enlarge(output[:, 8:], 2) * offers[:, 1:]).sum(1, keepdim=True)
         return sharp + (change / 2 + 0.03 * residual) * exposure.coverage

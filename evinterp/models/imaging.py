@@ -32,9 +32,14 @@ def shrink(image: Tensor, factor: int) -> Tensor:
 
 
 def enlarge(image: Tensor, factor: int) -> Tensor:
-    if native.suits(image):
+    if native.suits(image, growth=factor**2):
         return native.resize(image, (image.shape[2] * factor, image.shape[3] * factor))
     return F.interpolate(image, scale_factor=factor, mode="bilinear")
+
+
+def weave(parts: Tensor) -> Tensor:
+    """Every four channels as one of twice the size."""
+    return native.weave(parts) if native.suits(parts) else F.pixel_shuffle(parts, 2)
 
 
 def resize(image: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -121,6 +126,8 @@ def targets(flow: Tensor, origin: tuple[int, int] = (0, 0)) -> Tensor:
 
 
 def warp(image: Tensor, flow: Tensor, mode: str = "bilinear") -> Tensor:
+    if native.can_sample(image, flow):
+        return native.sample(image.expand(len(flow), -1, -1, -1), flow, "border", mode, relative=True)
     return sample(image, targets(flow), mode=mode)
 
 

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from evinterp.models import native
 
 
 class Trunk(nn.Module):
@@ -30,21 +33,14 @@ class Trunk(nn.Module):
         """
         stride, batch = self.entry.stride[0], len(inputs[0])
         height, width = inputs[0].shape[2] // stride, inputs[0].shape[3] // stride
-        planes = [
-            plane[:, :, down::stride, across::stride] if plane.shape[-1] > 1 else plane
-            for down in range(stride)
-            for across in range(stride)
-            for plane in inputs
-        ]
-        weight = self.entry.weight.permute(0, 2, 3, 1).flatten(1)
+        parts = _with_weights(inputs, self.entry)
         if self.context is not None and context is not None:
-            planes, weight = planes + context, torch.cat([weight, self.context.weight.flatten(1)], 1)
+            parts += _with_weights(context, self.context)
         # Inputs that are the same at every pixel only add to the bias, and that rides on one plane of ones.
-        parts = list(zip(planes, weight.T.split([plane.shape[1] for plane in planes]), strict=True))
-        maps = [part for part in parts if part[0].shape[-1] > 1]
-        bias = sum((plane.flatten(1) @ rows for plane, rows in parts if plane.shape[-1] == 1), _bias(self.entry))
-        maps.append((weight.new_ones(1, 1, 1, 1), bias.view(-1, 1, len(weight))))
-        joined = _as_rows([plane.expand(batch, -1, height, width) for plane, _ in maps])
+        bias = sum((plane.flatten(1) @ rows.sum(1) for plane, rows in parts if plane.shape[-1] == 1), _bias(self.entry))
+        maps = [(plane, rows.flatten(0, 1)) for plane, rows in parts if plane.shape[-1] > 1]
+        maps.append((inputs[0].new_ones(()).expand(1, 1, height, width), bias.view(-1, 1, self.entry.out_channels)))
+        joined = _as_rows([plane.expand(batch, -1, -1, -1) for plane, _ in maps], height, width)
         features = torch.bmm(joined.mT, torch.cat([rows.expand(batch, -1, -1) for _, rows in maps], 1)).relu_()
         features = features.view(batch, height, width, -1).permute(0, 3, 1, 2)
         for first, second in zip(self.first, self.second, strict=True):
@@ -53,13 +49,25 @@ class Trunk(nn.Module):
         return output.view(batch, -1, height, width).float().add_(_bias(self.readout)[:, None, None])
 
 
-def _as_rows(planes: list[Tensor]) -> Tensor:
-    """[batch, channel, pixel]. At usual frame sizes, unpadded rows share cache sets, which halves a CPU's speed."""
-    if torch.is_grad_enabled() or not planes[0].is_cpu:
-        return torch.cat(planes, 1).flatten(2)
-    batch, _, height, width = planes[0].shape
-    rows = torch.empty(batch, sum(plane.shape[1] for plane in planes), height * width + 16)[..., :-16]
-    torch.cat(planes, 1, out=rows.unflatten(2, (height, width)))
+def _with_weights(planes: list[Tensor], layer: nn.Conv2d) -> list[tuple[Tensor, Tensor]]:
+    """Each input with its part of the layer's weights, as [channel, place in the kernel, output]."""
+    weights = layer.weight.flatten(2).permute(1, 2, 0).split([plane.shape[1] for plane in planes])
+    return list(zip(planes, weights, strict=True))
+
+
+def _as_rows(planes: list[Tensor], height: int, width: int) -> Tensor:
+    """[batch, channel, pixel], where a plane of twice the size gives four channels."""
+    if torch.is_grad_enabled() or not native.suits(*planes):
+        sized = [F.pixel_unshuffle(plane, 2) if plane.shape[-1] > width else plane for plane in planes]
+        return torch.cat(sized, 1).flatten(2)
+    counts = [plane[0].numel() // (height * width) for plane in planes]
+    # At usual frame sizes, unpadded rows share cache sets, which halves a CPU's speed.
+    rows = torch.empty(len(planes[0]), sum(counts), height * width + 16)[..., :-16]
+    for plane, part in zip(planes, rows.unflatten(2, (height, width)).split(counts, 1), strict=True):
+        if plane.shape[-1] > width:
+            native.unweave(plane, part)
+        else:
+            part.copy_(plane)
     return rows
 
 

@@ -1,6 +1,6 @@
 """OpenCV's kernels for the few image operations that PyTorch is slow at on a CPU. They carry no gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cv2
@@ -13,13 +13,14 @@ MODES = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 BORDERS = {"border": cv2.BORDER_REPLICATE, "zeros": cv2.BORDER_CONSTANT, "reflection": cv2.BORDER_REFLECT}
 
 
-def suits(*tensors: Tensor) -> bool:
+def suits(*tensors: Tensor, growth: int = 1) -> bool:
+    """`growth` is how many times more pixels the result has than the first tensor."""
     return (
         all(
             each.is_cpu and each.dtype == torch.float32 and not each.requires_grad and each.ndim == 4
             for each in tensors
         )
-        and tensors[0].shape[2] * tensors[0].shape[3] >= _FEWEST_PIXELS
+        and tensors[0].shape[2] * tensors[0].shape[3] * growth >= _FEWEST_PIXELS
     )
 
 
@@ -41,14 +42,34 @@ def smooth(image: Tensor) -> Tensor:
     return _by_plane(image, size, lambda _, plane, output: cv2.GaussianBlur(plane, (3, 3), 0, output, 0, border))
 
 
+def weave(parts: Tensor) -> Tensor:
+    result = torch.empty(len(parts), parts.shape[1] // 4, 2 * parts.shape[2], 2 * parts.shape[3])
+    for rows, halves in _interleaved(result, parts):
+        cv2.merge(halves, rows)
+    return result
+
+
+def unweave(image: Tensor, parts: Tensor) -> None:
+    """The reverse of `weave`, written into `parts`."""
+    for rows, halves in _interleaved(image, parts):
+        cv2.split(rows, halves)
+
+
+def _interleaved(image: Tensor, parts: Tensor) -> Iterator[tuple[Any, list[Any]]]:
+    """Each plane's even or odd rows as a two-channel image, with the two parts that hold the same values."""
+    for planes, pieces in zip(image.unflatten(3, (-1, 2)).numpy(), parts.numpy(), strict=True):
+        for index in range(2 * len(planes)):
+            yield planes[index // 2, index % 2 :: 2], list(pieces[2 * index : 2 * index + 2])
+
+
 def can_sample(image: Tensor, positions: Tensor) -> bool:
     return _PRECISE_REMAP and suits(positions, image)
 
 
-def sample(image: Tensor, positions: Tensor, outside: str, mode: str) -> Tensor:
-    maps = positions.contiguous().numpy()
+def sample(image: Tensor, positions: Tensor, outside: str, mode: str, relative: bool = False) -> Tensor:
+    maps, flags = positions.contiguous().numpy(), MODES[mode] | cv2.WARP_RELATIVE_MAP * relative
 
     def read(index: int, plane: Any, output: Any) -> Any:
-        return cv2.remap(plane, maps[index, 0], maps[index, 1], MODES[mode], output, BORDERS[outside])
+        return cv2.remap(plane, maps[index, 0], maps[index, 1], flags, output, BORDERS[outside])
 
     return _by_plane(image, (positions.shape[2], positions.shape[3]), read)

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from evinterp.models.blur import back_to_middle, displacement, extent
-from evinterp.models.imaging import crop_planes, enlarge, halve, luma, smooth, smooth_widely, squash, warp
+from evinterp.models.imaging import crop_planes, enlarge, halve, luma, smooth, smooth_widely, squash, warp, weave
 from evinterp.models.layers import Trunk
 
 _MEMORY = 6  # channels that the look at the whole exposure hands to each frame
@@ -165,7 +164,7 @@ class Reconciler(nn.Module):
                 timing * 2,
             ]
         output = self.frame(features, [memory, draft.shares[rows] / draft.shares.max()])
-        trust, residual = F.pixel_shuffle(output[:, :8], 2).split(1, 1)
+        trust, residual = weave(output[:, :8]).split(1, 1)
         broad, sharpen, lag, follow_events, follow_error = enlarge(output[:, 8:], 2).split(1, 1)
         change = (trust / 2 + 0.1) * torch.addcmul(surprise, slope, mismatch) + 0.02 * residual
         change = change.addcmul(broad, smooth(surprise), value=0.5).addcmul(sharpen, detail, value=0.5)

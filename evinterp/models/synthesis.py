@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from evinterp.models.imaging import (
     enlarge,
@@ -12,6 +11,7 @@ from evinterp.models.imaging import (
     smooth,
     squash,
     targets,
+    weave,
 )
 from evinterp.models.layers import Trunk
 from evinterp.models.moment import MEMORY, Moment
@@ -77,4 +77,4 @@ class Synthesis(nn.Module):
     def _read(self, features: list[Tensor], context: list[Tensor]) -> list[Tensor]:
         """Five half-size gates, then the full-size trust in the events and the residual."""
         output = self.trunk(features, context)
-        return [*output[:, :5].split(1, 1), *F.pixel_shuffle(output[:, 5:], 2).split(1, 1)]
+        return [*output[:, :5].split(1, 1), *weave(output[:, 5:]).split(1, 1)]
