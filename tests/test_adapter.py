@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import evinterp
+from evinterp.checkpoints import load_network
 from evinterp.events.writers import Shot, write_recording
 from evinterp.inference.tiles import Budget
 from evinterp.models.event_maps import EventBlock, SensorView, binned_counts
@@ -60,6 +61,13 @@ def test_it_stays_out_of_jobs_that_it_was_not_trained_for(tuned):
         lambda **options: evinterp.deblur_frames(path, factor=2, end=0.1, **options),
     ):
         assert psnr(job(weights=weights), list(job())) > 60
+
+
+def test_a_video_without_events_gets_none():
+    video = write_video(Path("in.mkv"), map(noisy, range(6)), 25, "ffv1")
+    assert load_network(evinterp.train(video, steps=1).output, CPU).adapter is None
+    with pytest.raises(evinterp.EvinterpError, match="learns from events"):
+        evinterp.train(video, "other.safetensors", objectives="adapter")
 
 
 def test_tuning_goes_on_from_it(tuned):

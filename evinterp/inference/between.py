@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from evinterp.inference.tiles import Budget, tiled
-from evinterp.models.adapter import BIN_EDGES, BINS, adapter_clues
+from evinterp.models.adapter import BIN_EDGES, adapter_clues
 from evinterp.models.event_maps import EventMaps
 from evinterp.models.interpolator import Interpolator
 from evinterp.models.pair import EventPair, Pair, Window, lateness
@@ -66,22 +66,22 @@ class Renderer:
             coverage = torch.zeros_like(lumas[0])
             maps = EventMaps.blank(coverage.expand(len(times) + 2, -1, -1, -1))
         events = EventPair(lumas, (maps.rows(0, 1), maps.rows(-1, None)), coverage)
-        adapter = self.network.adapter if duration_us else None
-        adapter = adapter if adapter and adapter.applies(span is not None) else None
+        adapter = self.network.adapter
+        adapter = adapter if adapter and span and duration_us and adapter.has_learned() else None
         step = 1 if adapter else max(1, self.budget.batch // (height * width))
 
-        def draw(time: Tensor, now: EventMaps, counts: Tensor, window: Window) -> Tensor:
+        def draw(time: Tensor, now: EventMaps, counts: Tensor | None, window: Window) -> Tensor:
             with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
                 evidence = events.at(now, lateness(time), window)
                 image, _, warped = self.network(pair, time, evidence, window, span is not None)
-                if not adapter:
+                if adapter is None or counts is None:
                     return image
                 clues = adapter_clues(pair, window, evidence, image, warped, window.crop(counts))
                 return adapter(clues, adapter.strength(time, duration_us))
 
         for first in range(0, len(times), step):
             time = torch.tensor(times[first : first + step], dtype=torch.float32, device=self.device).view(-1, 1, 1, 1)
-            counts = coverage.expand(-1, BINS, -1, -1)
+            counts = None
             if adapter and span:
                 moment_us = span.start_us + round(times[first] * (span.end_us - span.start_us))
                 counts = span.events.counts(moment_us, float(adapter.period_us), BIN_EDGES)

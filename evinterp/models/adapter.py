@@ -22,6 +22,7 @@ class AdapterClues(NamedTuple):
     image: Tensor  # as the interpolator drew it
     offers: Tensor  # changes that might improve it: two of luma, then one of colour
     features: Tensor
+    coverage: Tensor
 
 
 @torch.no_grad()
@@ -41,29 +42,27 @@ def adapter_clues(
         *(window.crop(levels[1]) - own for levels in pair.lumas),
         colour[:, ::2],
     ]
+    coverage = evidence.coverage.expand_as(own)
     features = [
         squash(torch.cat(differences, 1), 0.04),
         squash(counts, 1),
         own * 4 - 2,
-        evidence.coverage.expand_as(own),
+        coverage,
     ]
     offers = [detail, surprise / 2, colour - smooth(smooth(colour))]
-    return AdapterClues(image, torch.cat(offers, 1), torch.cat(features, 1))
+    return AdapterClues(image, torch.cat(offers, 1), torch.cat(features, 1), coverage)
 
 
 class CameraAdapter(nn.Module):
     period_us: Tensor
-    with_events: Tensor
 
     def __init__(self, width: int, pairs: int) -> None:
         super().__init__()
         self.trunk = Trunk(BINS + 10, width, pairs, 7, stride=2)
         self.register_buffer("period_us", torch.ones(()))
-        self.register_buffer("with_events", torch.zeros(()))
 
-    def applies(self, has_events: bool) -> bool:
-        """It is trusted only under the conditions that it was trained and judged in."""
-        return has_events == bool(self.with_events)
+    def has_learned(self) -> bool:
+        return bool(self.trunk.readout.weight.any())
 
     def strength(self, time: Tensor, duration_us: float) -> Tensor:
         """It learned the errors of a moment a whole period from both frames. Nearer ones have smaller errors."""
@@ -75,4 +74,5 @@ class CameraAdapter(nn.Module):
         change = (gates[:, :2] * clues.offers[:, :2]).sum(1, keepdim=True) + 0.05 * weave(output[:, :4])
         if clues.image.shape[1] > 1:
             change = torch.addcmul(change, gates[:, 2:], clues.offers[:, 2:])
-        return clues.image + change * strength
+        # Where there are no events it would learn to blur, which suits only frames that are far apart.
+        return torch.addcmul(clues.image, change, clues.coverage * strength)

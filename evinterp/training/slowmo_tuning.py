@@ -41,18 +41,15 @@ _DROPOUT = 0.15  # a few frames are soon learned by heart
 
 
 def with_adapter(network: Interpolator, recordings: Sequence[Recording]) -> Interpolator:
-    """The same network, with an idle adapter for these recordings unless it has one that suits them."""
-    with_events = any(recording.events for recording in recordings)
-    if network.adapter and network.adapter.applies(with_events):
+    """The same network, with an idle adapter for these recordings unless it has one."""
+    if network.adapter:
         return network
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         grown = Interpolator(replace(network.config, adapter_pairs=ADAPTER_PAIRS))
-    kept = {name: value for name, value in network.state_dict().items() if not name.startswith("adapter")}
-    grown.load_state_dict(kept, strict=False)
+    grown.load_state_dict(network.state_dict(), strict=False)
     assert grown.adapter
     grown.adapter.period_us.fill_(float(np.median([recording.timeline.period_us for recording in recordings])))
-    grown.adapter.with_events.fill_(with_events)
     return grown.to(next(network.parameters()).device)
 
 
@@ -64,10 +61,7 @@ def _clues(network: Interpolator, batch: RealExample) -> AdapterClues:
 
 def _drawn(network: Interpolator, batch: RealExample) -> Tensor:
     clues = _clues(network, batch)
-    if not network.adapter:
-        return clues.image
-    applies = [network.adapter.applies(bool(coverage.any())) for coverage in batch.example.coverage]
-    return network.adapter(clues, clues.image.new_tensor(applies).view(-1, 1, 1, 1))
+    return network.adapter(clues) if network.adapter else clues.image
 
 
 class SlowmoTuning:

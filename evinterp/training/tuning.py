@@ -73,6 +73,10 @@ def train(
     distance = Perceptual.download(networks.device) if perceptual else None
     opened = [open_recording(take) for take in takes]
     notes = [note for recording in opened for note in recording.notes]
+    if not any(recording.events for recording in opened):
+        chosen = [objective for objective in chosen if objective != "adapter"]
+        if not chosen:
+            raise EvinterpError(f"{opened[0].frames.path}: the adapter learns from events; pass --events too")
     from_sharp = model == "deblur" and not _all_blurry(opened)
     training, held_out = _split_all(opened, networks.device, CLIP_FRAMES if from_sharp else 3)
     original = networks.load(model)
