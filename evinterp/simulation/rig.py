@@ -11,13 +11,15 @@ from evinterp.simulation.dice import Dice
 from evinterp.simulation.sensor import SensorSettings, record
 
 
-def observe(dice: Dice, frames: Tensor, times: list[float], one_sensor: float = 0.5) -> tuple[EventBlock, SensorView]:
+def observe(
+    dice: Dice, frames: Tensor, times: list[float], one_sensor: float = 0.5, flawed: float = 0.55
+) -> tuple[EventBlock, SensorView]:
     """The events of a random sensor that watches square RGB frames, and where it is believed to look.
 
-    `one_sensor` is the chance that it shares the frames' pixels.
+    `one_sensor` is the chance that it shares the frames' pixels, and `flawed` that it is far from ideal.
     """
     size = frames.shape[-1]
-    settings = SensorSettings.draw(dice)
+    settings = SensorSettings.draw(dice, flawed)
     colours = torch.tensor([0.299, 0.587, 0.114], device=dice.device)
     if settings.lag:  # a real sensor does not weigh colours as luma does
         colours = colours * (dice.normals(3) * 0.3).exp()

@@ -17,6 +17,7 @@ from evinterp.inference.deblurring import Deblurring
 from evinterp.jobs import Networks
 from evinterp.media import Events, Frames
 from evinterp.models.deblurrer import Deblurrer
+from evinterp.models.event_maps import EventBlock, SensorView
 from evinterp.models.imaging import luma
 from evinterp.models.reconciler import Draft, Reconciler
 from evinterp.recording import Recording
@@ -31,6 +32,8 @@ from evinterp.training.material import FOOTAGE_STEPS, Material
 EXPOSURES = 3
 PERIOD_US = 1000  # too short for any silence to pass for a gap in the recording
 CROP = 64
+# With fewer clean examples it distrusts all frames and events. They are drawn apart, so that it judges each alone.
+CLEAN_CAMERAS, CLEAN_SENSORS = 0.4, 0.25
 
 
 class Example(NamedTuple):
@@ -53,11 +56,14 @@ def make_examples(dice: Dice, material: Material, size: int) -> list[Example]:
     half, reach = halves[-1] if dice.chance(0.6) else dice.choice(halves), EXPOSURES * steps // 2 + 1
     ticks = torch.arange(-reach, reach + 1, device=dice.device)
     instants = scene.render(0.5 + ticks / (FOOTAGE_STEPS if footage else steps))
-    middles, camera = reach + (np.arange(EXPOSURES) - EXPOSURES // 2) * steps, Camera.draw(dice)
+    middles = reach + (np.arange(EXPOSURES) - EXPOSURES // 2) * steps
+    camera = Camera(gamma=1, noise=0, quantiser=0) if dice.chance(CLEAN_CAMERAS) else Camera.draw(dice)
     exposed = torch.stack([camera.expose(instants[middle - half : middle + half + 1]) for middle in middles])
     shutter = min((2 * half + 1) / steps * (1 + dice.gauss(0, 0.05) * dice.chance(0.2)), 1)
     blurry = camera.develop(dice, exposed) if dice.chance(0.5) else exposed
-    engine = _engine(dice, blurry, shutter, instants, ((np.arange(len(ticks)) - middles[0]) / steps).tolist())
+    times = ((np.arange(len(ticks)) - middles[0]) / steps).tolist()
+    rig = {"one_sensor": 1.0, "flawed": 0.0} if dice.chance(CLEAN_SENSORS) else {"one_sensor": 0.7, "flawed": 0.8}
+    engine = _engine(blurry, shutter, observe(dice, instants, times, **rig) if dice.chance(0.8) else None)
     examples = []
     positions = (np.arange(EXPOSURES * factor + 1 - factor % 2) - factor // 2) / factor
     for turn, witness in engine.turns(positions.tolist(), Fraction(factor)):
@@ -68,18 +74,18 @@ def make_examples(dice: Dice, material: Material, size: int) -> list[Example]:
     return examples or make_examples(dice, material, size)
 
 
-def _engine(dice: Dice, blurry: Tensor, shutter: float, instants: Tensor, times: list[float]) -> Deblurring:
+def _engine(blurry: Tensor, shutter: float, observed: tuple[EventBlock, SensorView] | None) -> Deblurring:
     images, name = to_images(blurry, np.empty((*blurry.shape[2:], 3), np.uint8)), Path("simulated")
     size = blurry.shape[2], blurry.shape[3]
     frames = Frames(name, size, np.arange(EXPOSURES) * PERIOD_US, lambda start, stop: iter(images[start:stop]))
     stream = view = None
-    if dice.chance(0.8):
-        block, view = observe(dice, instants, times, one_sensor=0.8)
+    if observed:
+        block, view = observed
         time, x, y, brighter = (column.cpu().numpy() for column in block)
         events = Events(np.rint(time * PERIOD_US).astype(np.int64), x, y, brighter)
         stream = EventStream(Source(name, "simulated", [lambda: events]))
     lengths = np.full(EXPOSURES, shutter * PERIOD_US)
-    engine = Deblurring(Recording(frames, frames, stream), lengths, *_shipped(dice.device), find_cuts=False)
+    engine = Deblurring(Recording(frames, frames, stream), lengths, *_shipped(blurry.device), find_cuts=False)
     if engine.events and view:
         engine.events.view = view
     return engine
