@@ -35,8 +35,8 @@ class Optimizer:
             else:
                 outer[pace].append(value)
         self._momenta = [torch.zeros_like(value) for value in self._inner]
-        groups = [{"params": values, "pace": pace} for pace, values in outer.items()]
-        self._adam = torch.optim.Adam(groups, betas=(0.9, 0.98))
+        self._group_paces = list(outer)
+        self._adam = torch.optim.Adam([{"params": values} for values in outer.values()], betas=(0.9, 0.98))
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
@@ -47,8 +47,8 @@ class Optimizer:
                 # This scale gives the update the size that Adam's would have at the same rate.
                 size = 0.2 * max(update.shape) ** 0.5
                 value.mul_(1 - rate * pace * 0.03).sub_(update.view(value.shape), alpha=rate * pace * size)
-        for group in self._adam.param_groups:
-            group["lr"] = rate * group["pace"] / 2
+        for group, pace in zip(self._adam.param_groups, self._group_paces, strict=True):
+            group["lr"] = rate * pace / 2
         self._adam.step()
 
     def state_dict(self) -> dict[str, Any]:
