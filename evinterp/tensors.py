@@ -60,8 +60,8 @@ class EventTensors:
 
     def maps(self, origin_us: int, period_us: float, times: Sequence[float]) -> EventMaps:
         """The maps at `times`, which count periods from `origin_us`."""
-        start, end = (origin_us + round(time * period_us) for time in (min(times) - CONTEXT, max(times) + CONTEXT))
-        return event_maps(self._blocks(start, end, origin_us, period_us), times, self.view)
+        blocks = self._blocks(origin_us, period_us, min(times) - CONTEXT, max(times) + CONTEXT)
+        return event_maps(blocks, times, self.view)
 
     def maps_in_turn(self, origin_us: int, period_us: float, times: list[float]) -> Iterator[EventMaps]:
         """As `maps`, one time after another, so that large frames need little memory."""
@@ -76,10 +76,10 @@ class EventTensors:
 
     def counts(self, origin_us: int, period_us: float, edges: Sequence[float]) -> Tensor:
         """The events in bins whose `edges` count periods from `origin_us`."""
-        start, end = (origin_us + round(time * period_us) for time in (edges[0], edges[-1]))
-        return binned_counts(self._blocks(start, end, origin_us, period_us), edges, self.view)
+        return binned_counts(self._blocks(origin_us, period_us, edges[0], edges[-1]), edges, self.view)
 
-    def _blocks(self, start_us: int, end_us: int, origin_us: int, period_us: float) -> Iterator[EventBlock]:
+    def _blocks(self, origin_us: int, period_us: float, start: float, end: float) -> Iterator[EventBlock]:
+        start_us, end_us = (origin_us + round(time * period_us) for time in (start, end))
         for events in self.stream.between(start_us, end_us):
             time = (events.t - origin_us).astype(np.float32)
             time /= np.float32(period_us)

@@ -29,7 +29,7 @@ class SensorSettings:
     loss: float = 0.0  # the share of events that the readout drops
 
     @classmethod
-    def draw(cls, dice: Dice, flawed: float = 0.55) -> "SensorSettings":
+    def draw(cls, dice: Dice, flawed: float) -> "SensorSettings":
         """A sensor from near ideal to poor, with time in frame periods. `flawed` is the chance of a poor one."""
         rough = dice.chance(flawed)
         threshold = dice.log_uniform(0.12, 0.4) if dice.chance(0.7) else dice.log_uniform(0.05, 1)
