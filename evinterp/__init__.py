@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 from evinterp.errors import EvinterpError
 
 if TYPE_CHECKING:
-    from evinterp.aligning import align
-    from evinterp.demonstration import demo
-    from evinterp.evaluation import evaluate
-    from evinterp.inspection import info
-    from evinterp.pipeline import deblur, deblur_frames, slowmo, slowmo_frames
-    from evinterp.simulating import simulate
-    from evinterp.training.tuning import train
+    from evinterp.api.align import align
+    from evinterp.api.demo import demo
+    from evinterp.api.evaluate import evaluate
+    from evinterp.api.info import info
+    from evinterp.api.pipeline import deblur, deblur_frames, slowmo, slowmo_frames
+    from evinterp.api.pretrain import pretrain
+    from evinterp.api.simulate import simulate
+    from evinterp.api.train import train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,24 +24,18 @@ __all__ = [
     "demo",
     "evaluate",
     "info",
+    "pretrain",
     "simulate",
     "slowmo",
     "slowmo_frames",
     "train",
 ]
 
-_HOMES = {
-    "align": "aligning",
-    "demo": "demonstration",
-    "evaluate": "evaluation",
-    "info": "inspection",
-    "simulate": "simulating",
-    "train": "training.tuning",
-}
+_MODULES = dict.fromkeys(("slowmo", "slowmo_frames", "deblur", "deblur_frames"), "pipeline")
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, since torch takes seconds and `--help` needs none of it."""
     if name not in __all__:
         raise AttributeError(f"module 'evinterp' has no attribute {name!r}")
-    return getattr(import_module(f"evinterp.{_HOMES.get(name, 'pipeline')}"), name)
+    return getattr(import_module(f"evinterp.api.{_MODULES.get(name, name)}"), name)

@@ -33,7 +33,7 @@ class Events:
 
 
 @dataclass(frozen=True)
-class Look:
+class DisplayInfo:
     """What a video says about how to show it. Colour codes are those of ITU-T H.273; 2 is unknown."""
 
     matrix: int = 1
@@ -52,7 +52,7 @@ class Frames:
     read: Callable[[int, int], Iterator[np.ndarray]]  # from one index up to, not including, another
     exposures_us: np.ndarray | None = None
     rate: Fraction | None = None  # as the file states it
-    look: Look = Look()
+    display: DisplayInfo = DisplayInfo()
     timed: bool = True  # False for images whose times are only assumed
     has_sound: bool = False
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+from evinterp.api.demo import BouncingBall
 from evinterp.cli import app
-from evinterp.demonstration import BouncingBall
 from evinterp.video.reader import open_frames
 from tests.rigs import World, write_video
 

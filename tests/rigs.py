@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 import torch
 
+from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
-from evinterp.media import Look
-from evinterp.simulating import START_US, watch
-from evinterp.simulation.dice import Dice
-from evinterp.simulation.patterns import fallen_leaves
+from evinterp.media import DisplayInfo
+from evinterp.simulation.patterns import dead_leaves
+from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
 from evinterp.video.writer import Destination
 
@@ -33,7 +33,7 @@ class World:
     def __init__(self, seed, size, speed=1.0):
         random = np.random.default_rng(seed)
         self.size, self.unit = size, max(size) / 320
-        self.wall, self.disc = fallen_leaves(seed, 640, 640), fallen_leaves(seed + 10**6, 96, 96)
+        self.wall, self.disc = dead_leaves(seed, 640, 640), dead_leaves(seed + 10**6, 96, 96)
         self.mask = cv2.circle(np.zeros((96, 96), np.uint8), (48, 48), 40, 255, -1)
         self.rates = np.exp(random.uniform(np.log(0.03), np.log(0.9), (5, 8)))
         self.swings = (
@@ -57,9 +57,9 @@ class World:
         return cv2.copyTo(disc, (mask > 127).view(np.uint8), image)
 
 
-def write_video(path, images, rate=30, codec="h264", crf=18, look=None):
+def write_video(path, images, rate=30, codec="h264", crf=18, display=None):
     Destination.plan(path, "", [], True, codec, None if codec in ("ffv1", "prores") else crf).write(
-        images, Fraction(rate), look or Look()
+        images, Fraction(rate), display or DisplayInfo()
     )
     return path
 
@@ -143,7 +143,7 @@ class Rig:
         )
         settings = SensorSettings(self.threshold, 1.1, mismatch=0.1, noise_rate=0.5, hot_pixels=3, hot_rate=2000)
         blocks = (
-            item for item in watch(shots, settings, Dice(self.seed, torch.device("cpu"))) if not isinstance(item, Shot)
+            item for item in watch(shots, settings, Rng(self.seed, torch.device("cpu"))) if not isinstance(item, Shot)
         )
         write_recording(
             folder / "events.h5",

@@ -5,12 +5,12 @@ import pytest
 import torch
 
 import evinterp
-from evinterp.checkpoints import load_network
+from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
 from evinterp.inference.tiles import Budget
-from evinterp.models.event_maps import EventBlock, SensorView, binned_counts
-from evinterp.simulating import START_US, watch
-from evinterp.simulation.dice import Dice
+from evinterp.models.checkpoints import load_network
+from evinterp.ops.event_maps import EventBlock, SensorView, binned_counts
+from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
 from tests.conftest import CPU, psnr
 from tests.rigs import World, write_video
@@ -28,7 +28,7 @@ def tuned(tmp_path_factory):
     """A recording with strong colour noise, and weights whose adapter was trained on it."""
     folder = tmp_path_factory.mktemp("noisy")
     shots = (Shot(START_US + step * 5000, 100, SCENE.at(step / 8)) for step in range(8 * 9 + 1))
-    events = [item for item in watch(shots, SensorSettings(), Dice(0, CPU)) if not isinstance(item, Shot)]
+    events = [item for item in watch(shots, SensorSettings(), Rng(0, CPU)) if not isinstance(item, Shot)]
     frames = [Shot(START_US + time * 40_000, 100, noisy(time)) for time in range(10)]
     write_recording(folder / "in.h5", SCENE.size, [*events, *frames])
     result = evinterp.train(folder / "in.h5", folder / "tuned.safetensors", steps=80, objectives="adapter")

@@ -10,7 +10,8 @@ import pytest
 import evinterp
 from evinterp import EvinterpError
 from evinterp.alignment.calibration import Calibration
-from evinterp.opening import Inputs, open_recording
+from evinterp.recording.inputs import Inputs
+from evinterp.recording.opening import open_recording
 from tests.conftest import psnr
 from tests.rigs import Rig, World, write_video
 

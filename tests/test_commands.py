@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import evinterp
-from evinterp import jobs
-from evinterp.metrics import Scorer
+from evinterp.api.metrics import Scorer
+from evinterp.inference import jobs
 from tests.conftest import psnr, read_video
 from tests.rigs import World, write_video
 

@@ -6,24 +6,26 @@ import pytest
 import torch
 
 import evinterp
+from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
 from evinterp.inference.exposures import measure_shutter
+from evinterp.inference.jobs import Networks
 from evinterp.inference.tiles import Budget
-from evinterp.jobs import Networks
 from evinterp.media import Events
-from evinterp.models.blur import KNOTS
-from evinterp.models.blur_motion import affine_part, settle_direction
-from evinterp.models.exposure import frames_only
-from evinterp.models.imaging import pixel_grid
-from evinterp.opening import Inputs, open_recording
-from evinterp.simulating import START_US, watch
-from evinterp.simulation.dice import Dice
-from evinterp.simulation.patterns import fallen_leaves
+from evinterp.models.deblurrer.exposure import frames_only
+from evinterp.models.deblurrer.motion import affine_part, settle_direction
+from evinterp.models.deblurrer.shutter import ShutterReader
+from evinterp.ops.blur import KNOTS
+from evinterp.ops.imaging import pixel_grid
+from evinterp.recording.inputs import Inputs
+from evinterp.recording.opening import open_recording
+from evinterp.simulation.patterns import dead_leaves
+from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
 from tests.conftest import CPU, psnr
 from tests.rigs import write_video
 
-WALL = cv2.GaussianBlur(fallen_leaves(3, 200, 400), (0, 0), 0.6)
+WALL = cv2.GaussianBlur(dead_leaves(3, 200, 400), (0, 0), 0.6)
 PERIOD_US = 40_000
 
 
@@ -48,7 +50,7 @@ def blurry_video(times, shutter=1.0, size=(128, 160)):
 
 def blurry_recording(path, count=3, shutter=0.8, gaps=False):
     shots = (Shot(START_US + step * PERIOD_US // 16, 0, view(step / 16)) for step in range(-12, 16 * count))
-    events = Events.join([item for item in watch(shots, SensorSettings(), Dice(0, CPU)) if isinstance(item, Events)])
+    events = Events.join([item for item in watch(shots, SensorSettings(), Rng(0, CPU)) if isinstance(item, Events)])
     if gaps:
         events = events[np.abs(((events.t - START_US) / PERIOD_US + 0.5) % 1 - 0.5) < shutter / 2]
     frames = [
@@ -78,7 +80,7 @@ def test_blur_is_removed():
 @pytest.mark.parametrize("shutter", [0, 0.5, 0.75, 1])
 def test_the_shutter_is_estimated(shutter):
     recording = open_recording(Inputs(blurry_video(range(4), shutter)))
-    assert measure_shutter(recording, Networks(device="cpu").load("shutter")) == pytest.approx(shutter, abs=0.08)
+    assert measure_shutter(recording, Networks(device="cpu").load(ShutterReader)) == pytest.approx(shutter, abs=0.08)
 
 
 def test_stripes_along_the_motion_do_not_hide_the_blur():
@@ -90,7 +92,7 @@ def test_stripes_along_the_motion_do_not_hide_the_blur():
         return np.mean([cv2.warpAffine(wall, shift, (160, 128)) for shift in shifts], 0).astype(np.uint8)
 
     recording = open_recording(Inputs(write_video(Path("in.mkv"), map(exposed, range(5)), 25, "ffv1")))
-    assert measure_shutter(recording, Networks(device="cpu").load("shutter")) == pytest.approx(0.75, abs=0.11)
+    assert measure_shutter(recording, Networks(device="cpu").load(ShutterReader)) == pytest.approx(0.75, abs=0.11)
 
 
 @pytest.mark.parametrize("events", [False, True])

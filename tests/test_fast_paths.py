@@ -3,8 +3,8 @@ import torch
 
 import evinterp
 from evinterp.inference import workers
-from evinterp.models import imaging, native
 from evinterp.models.layers import Trunk
+from evinterp.ops import imaging, native
 from tests.conftest import psnr
 from tests.test_weights import randomised
 
@@ -12,7 +12,7 @@ OPERATIONS = {
     "halve": imaging.halve,
     "enlarge": lambda image: imaging.enlarge(image, 4),
     "smooth": imaging.smooth,
-    "weave": lambda image: imaging.weave(image.repeat(1, 4, 1, 1)[:, :8]),
+    "pixel_shuffle": lambda image: imaging.pixel_shuffle(image.repeat(1, 4, 1, 1)[:, :8]),
     "warp": lambda image: imaging.warp(image[:1], image[:, :2] * 30 - 15),
     **{
         outside: lambda image, outside=outside: imaging.sample(image, imaging.targets(image[:, :2] * 30 - 15), outside)

@@ -5,7 +5,7 @@ import evinterp
 from evinterp.inference import turns as gathering
 from evinterp.inference.tiles import Budget
 from evinterp.inference.turns import turns
-from evinterp.models.reconciler import Reconciler
+from evinterp.models.deblurrer.reconciler import Reconciler
 from tests.conftest import psnr
 from tests.test_deblur import blurry_recording, blurry_video, view
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from evinterp.models.event_maps import EventMaps, SensorView, event_maps
-from evinterp.models.imaging import gradient, halve, pixel_grid
-from evinterp.models.pair import EventPair
-from evinterp.models.response import fit_blurred_response, fit_response
-from evinterp.simulation.dice import Dice
+from evinterp.models.interpolator.pair import EventPair
+from evinterp.ops.event_maps import EventMaps, SensorView, event_maps
+from evinterp.ops.imaging import gradient, halve, pixel_grid
+from evinterp.ops.response import fit_blurred_response, fit_response
+from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings, record
 from tests.conftest import CPU
 
@@ -23,7 +23,7 @@ def waves(times):
 
 def maps_at(times, **settings):
     ticks = np.linspace(-1, 2, 73).tolist()
-    events = record(SensorSettings(0.25, **settings), Dice(0, CPU), waves(ticks)[:, 0], ticks)
+    events = record(SensorSettings(0.25, **settings), Rng(0, CPU), waves(ticks)[:, 0], ticks)
     return event_maps([events], times, SensorView(SIZE, SIZE, CPU))
 
 

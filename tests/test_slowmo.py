@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import evinterp
-from evinterp.demonstration import BouncingBall
+from evinterp.api.demo import BouncingBall
 from evinterp.inference.tiles import Budget
-from evinterp.models.event_maps import EventBlock, SensorView, event_maps
-from evinterp.models.imaging import pixel_grid
-from evinterp.models.interpolator import Interpolator
-from evinterp.simulation.patterns import fallen_leaves
+from evinterp.models.interpolator.network import Interpolator
+from evinterp.ops.event_maps import EventBlock, SensorView, event_maps
+from evinterp.ops.imaging import pixel_grid
+from evinterp.simulation.patterns import dead_leaves
 from tests.conftest import CPU, psnr, read_video, write_stamped
 from tests.rigs import World, write_video
 
@@ -108,7 +108,7 @@ def test_scene_cuts_are_held():
     "shifts, stamps", [([0, 1, 2, 4, 5], [0, 40, 80, 160, 200]), ([0, 1, 2, 2, 4, 5], range(0, 240, 40))]
 )
 def test_dropped_and_repeated_frames_give_even_motion(shifts, stamps):
-    wall = fallen_leaves(0, 96, 200)
+    wall = dead_leaves(0, 96, 200)
     write_stamped("in.mp4", [wall[:, 4 * shift :][:, :128].copy() for shift in shifts], stamps)
     frames = list(evinterp.slowmo_frames("in.mp4", factor=2))
     assert len(frames) == 12

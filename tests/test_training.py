@@ -11,17 +11,18 @@ import torch
 from safetensors.torch import load_file
 
 import evinterp
-from evinterp.checkpoints import find_weights, load_network, new_network, read_header
+from evinterp.api import train as tuning
+from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
-from evinterp.simulating import START_US, watch
-from evinterp.simulation.dice import Dice
-from evinterp.simulation.patterns import fallen_leaves
+from evinterp.models.checkpoints import find_weights, load_network, new_network, read_header
+from evinterp.simulation.patterns import dead_leaves
+from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings, record
-from evinterp.training import reconciler_scenes, tuning
-from evinterp.training.material import Material
+from evinterp.training.finetune.perceptual import Perceptual
+from evinterp.training.finetune.slowmo import SlowmoTuning
 from evinterp.training.optimizer import Optimizer
-from evinterp.training.perceptual import Perceptual
-from evinterp.training.slowmo_tuning import SlowmoTuning
+from evinterp.training.pretrain import reconciler_scenes
+from evinterp.training.pretrain.material import Material
 from tests.conftest import CPU, psnr
 from tests.rigs import World, write_video
 from tests.test_deblur import blurry_recording
@@ -34,7 +35,7 @@ def odd_sensor(tmp_path_factory):
     """A DAVIS with twelve times the background noise of the worst sensor in pretraining."""
     shots = (Shot(START_US + step * 5000, 100, SCENE.at(step / 8)) for step in range(8 * 13 + 1))
     path = tmp_path_factory.mktemp("odd") / "odd.h5"
-    write_recording(path, SCENE.size, watch(shots, SensorSettings(0.1, noise_rate=60), Dice(0, CPU), keep_every=8))
+    write_recording(path, SCENE.size, watch(shots, SensorSettings(0.1, noise_rate=60), Rng(0, CPU), keep_every=8))
     return path
 
 
@@ -120,7 +121,7 @@ def test_two_processes_train_together(odd_sensor):
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("3 steps") == 1 and read_header(Path("tuned.safetensors"))["history"][-1]["steps"] == 3
+    assert done.stdout.count("3 steps") == 1 and read_header(Path("tuned.safetensors")).history[-1]["steps"] == 3
 
 
 def test_the_perceptual_term_joins_the_loss(odd_sensor, monkeypatch):
@@ -144,16 +145,14 @@ def test_the_deblurrer_can_be_tuned(kind):
         else blurry_recording("in.h5", count=6)
     )
     result = evinterp.train(path, model="deblur", steps=1)
-    assert (
-        kind in result.notes[-1] and result.standing.skipped == 0 and read_header(result.output)["network"] == "deblur"
-    )
+    assert kind in result.notes[-1] and result.standing.skipped == 0 and read_header(result.output).network == "deblur"
 
 
 @pytest.mark.parametrize("model", ["slowmo", "deblur", "shutter"])
 def test_pretraining_learns_from_nothing(model, run):
     Path("photos").mkdir()
     for seed in range(3):
-        cv2.imwrite(f"photos/{seed}.jpg", fallen_leaves(seed, 128, 128))
+        cv2.imwrite(f"photos/{seed}.jpg", dead_leaves(seed, 128, 128))
     sizes = ["--steps", 30, "--size", 64, "--batch", 2, "--validation-scenes", 12]
     run("pretrain", "--photos", "photos", "--model", model, "--scratch", *sizes, "-o", "new.safetensors")
     log = [
@@ -165,26 +164,26 @@ def test_pretraining_learns_from_nothing(model, run):
 def test_the_reconciler_learns_its_examples():
     """It starts from a sound rule, which a test has too few steps to beat on scenes that it has not seen."""
     torch.manual_seed(0)
-    dice, network = Dice(0, CPU), new_network("reconciler")
-    material = Material([torch.from_numpy(fallen_leaves(0, 128, 128)).permute(2, 0, 1)], [])
-    examples = [reconciler_scenes.make_examples(dice, material, 64)[0] for _ in range(2)]
+    rng, network = Rng(0, CPU), new_network("reconciler")
+    material = Material([torch.from_numpy(dead_leaves(0, 128, 128)).permute(2, 0, 1)], [])
+    examples = [reconciler_scenes.make_examples(rng, material, 64)[0] for _ in range(2)]
     optimizer, before = Optimizer(network), reconciler_scenes.score(network, examples)
     for _ in range(30):
         network.zero_grad()
-        reconciler_scenes.supervised_loss(network, reconciler_scenes.make_batch(dice, examples)).backward()
+        reconciler_scenes.supervised_loss(network, reconciler_scenes.make_batch(rng, examples)).backward()
         optimizer.step(0.005)
     assert all((after > before[name]).all() for name, after in reconciler_scenes.score(network, examples).items())
 
 
 def test_pretraining_needs_neither_av_nor_dv_processing():
     code = "import sys; sys.modules.update(av=None, dv_processing=None)\n"
-    code += "import evinterp.cli, evinterp.training.pretraining"
+    code += "import evinterp.cli, evinterp.api.pretrain"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_an_ideal_sensor_counts_thresholds():
     lumas = torch.stack([torch.full((8, 8), value) for value in (0.1, 0.8, 0.1)])
-    events = record(SensorSettings(0.1, mismatch=0), Dice(0, CPU), lumas, [0, 1, 2])
+    events = record(SensorSettings(0.1, mismatch=0), Rng(0, CPU), lumas, [0, 1, 2])
     expected = 64 * torch.tensor(0.82 / 0.12).log() / 0.1
     assert torch.equal(events.brighter[events.time != 1], events.time[events.time != 1] < 1)
     assert abs(events.brighter.sum() - expected) < 64 and (events.time.diff() >= 0).all()

@@ -9,7 +9,7 @@ import pytest
 
 import evinterp
 from evinterp import EvinterpError
-from evinterp.media import Look
+from evinterp.media import DisplayInfo
 from evinterp.video import writer
 from evinterp.video.reader import open_frames
 from tests.conftest import psnr, read_video, write_stamped
@@ -20,12 +20,12 @@ def flat(colour, dtype=np.uint8, size=(64, 96)):
     return np.full((*size, len(colour)), np.array(colour) * (np.iinfo(dtype).max // 255), dtype)
 
 
-@pytest.mark.parametrize("look", [Look(1), Look(6), Look(9, 9, 16)])
+@pytest.mark.parametrize("display", [DisplayInfo(1), DisplayInfo(6), DisplayInfo(9, 9, 16)])
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-def test_colours_survive_a_round_trip(look, dtype):
+def test_colours_survive_a_round_trip(display, dtype):
     colours = [(200, 40, 40), (128, 128, 128), (20, 180, 220), (250, 250, 250), (5, 5, 5)]
-    path = write_video(Path("a.mp4"), [flat(colour, dtype) for colour in colours], codec=None, crf=0, look=look)
-    assert open_frames(path).look == look
+    path = write_video(Path("a.mp4"), [flat(colour, dtype) for colour in colours], codec=None, crf=0, display=display)
+    assert open_frames(path).display == display
     for image, colour in zip(read_video(path), colours, strict=True):
         assert image.dtype == dtype
         np.testing.assert_allclose(image.mean((0, 1)) * 255 / np.iinfo(dtype).max, colour, atol=1.01)
@@ -64,14 +64,18 @@ def test_codecs(codec, suffix, clip):
 
 
 def test_odd_size_depth_tags_aspect_and_rate_are_kept():
-    look, scene = Look(9, 9, 18, Fraction(4, 3)), World(0, (45, 67))
+    display, scene = DisplayInfo(9, 9, 18, Fraction(4, 3)), World(0, (45, 67))
     write_video(
-        Path("in.mp4"), (scene.at(time) * np.uint16(257) for time in range(3)), Fraction(30000, 1001), "hevc", look=look
+        Path("in.mp4"),
+        (scene.at(time) * np.uint16(257) for time in range(3)),
+        Fraction(30000, 1001),
+        "hevc",
+        display=display,
     )
     summary = evinterp.slowmo("in.mp4", factor=2)
     frames = open_frames(summary.output)
     assert summary.encoding == "hevc yuv444p10le"
-    assert (frames.size, frames.look, frames.rate, len(frames)) == ((45, 67), look, Fraction(30000, 1001), 6)
+    assert (frames.size, frames.display, frames.rate, len(frames)) == ((45, 67), display, Fraction(30000, 1001), 6)
 
 
 def test_rotation_is_applied(world):

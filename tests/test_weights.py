@@ -6,9 +6,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from evinterp.checkpoints import NETWORKS, SHIPPED, find_weights, load_network, new_network
 from evinterp.errors import EvinterpError
+from evinterp.models.checkpoints import NETWORKS, SHIPPED, find_weights, load_network, new_network, read_header
 from evinterp.models.layers import Trunk, inherit
+from evinterp.models.migrations import FORMAT_VERSION
 from tests.conftest import CPU
 
 # What each format added: whole stages, the last so many inputs of some layers, and sizes.
@@ -21,7 +22,11 @@ ADDED_INPUTS = [
 ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3}
 
 
-def save_old(name, version, leave_out=None):
+def with_old_names(values):
+    return {key.replace("trajectory", "path").replace("_blocks", "_pairs"): value for key, value in values.items()}
+
+
+def save_old(name, version, leave_out=None, narrow=None):
     """Writes old.safetensors as that version would have, and gives its tensors."""
 
     def known(key, additions):
@@ -33,8 +38,10 @@ def save_old(name, version, leave_out=None):
         if known(key, ADDED_STAGES) and key != leave_out:
             stored[key] = value[:, :-added].contiguous() if added else value
     config = {key: size for key, size in asdict(network.config).items() if known(key, ADDED_SIZES)}
-    header = {"format": version, "network": name, "config": config, "history": []}
-    save_file(stored, "old.safetensors", {"evinterp": json.dumps(header)})
+    if narrow:
+        stored[narrow] = stored[narrow][:-1].contiguous()
+    header = {"format": version, "network": name, "config": with_old_names(config), "history": []}
+    save_file(with_old_names(stored), "old.safetensors", {"evinterp": json.dumps(header)})
     return stored
 
 
@@ -60,7 +67,7 @@ def test_constant_inputs_count_as_whole_planes():
 
 
 @pytest.mark.parametrize("name", ["slowmo", "deblur"])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_earlier_formats_open_whole(name, version):
     stored = save_old(name, version)
     for key, value in load_network(find_weights(name, [Path("old.safetensors")]), CPU).state_dict().items():
@@ -74,11 +81,21 @@ def test_earlier_formats_open_whole(name, version):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_shipped_weights_load_and_are_small(name):
     path = SHIPPED / f"{name}.safetensors"
-    assert isinstance(load_network(path, CPU), NETWORKS[name][0]) and path.stat().st_size < 10e6
+    assert isinstance(load_network(path, CPU), NETWORKS[name]) and path.stat().st_size < 10e6
+    assert read_header(path).format == FORMAT_VERSION
+    assert read_header(path).config == asdict(new_network(name).config)
 
 
 @pytest.mark.parametrize("version, lost", [(1, "refiner.trunk.entry.bias"), (2, "lock.trunk.entry.bias")])
 def test_an_earlier_file_that_lacks_a_tensor_is_refused(version, lost):
     save_old("slowmo", version, leave_out=lost)
+    with pytest.raises(EvinterpError, match="do not fit"):
+        load_network(Path("old.safetensors"), CPU)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("tensor", ["refiner.trunk.entry.bias", "synthesis.trunk.context.weight"])
+def test_a_wrongly_shaped_tensor_is_refused(version, tensor):
+    save_old("slowmo", version, narrow=tensor)
     with pytest.raises(EvinterpError, match="do not fit"):
         load_network(Path("old.safetensors"), CPU)

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from evinterp.alignment.clock import Clock
+from evinterp.alignment.geometry import Geometry
 from evinterp.errors import EvinterpError
 from evinterp.files import check_input, staged
-from evinterp.recording import Geometry
 
 FORMAT_VERSION = 1
 LARGEST_FILE = 2**20

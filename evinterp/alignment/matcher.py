@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from evinterp.alignment.clock import Clock
+from evinterp.alignment.geometry import Geometry
 from evinterp.alignment.signals import EventGrid, FramePair, detail, scaling, shrunk
 from evinterp.events.stream import EventStream
-from evinterp.recording import Geometry
 
 _BLOCK = 8
 

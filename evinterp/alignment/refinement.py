@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evinterp.alignment.clock import NEARBY_US, Clock, busiest, central
+from evinterp.alignment.geometry import Geometry
 from evinterp.alignment.matcher import Agreement, Matcher
 from evinterp.alignment.signals import LOOKAHEAD, EventGrid, FramePair, VideoSignal, detail
 from evinterp.events.stream import EventStream
-from evinterp.recording import Geometry
 
 MIDDLE_SIZE, FINE_SIZE = 160, 480
 STEPS = 16  # offsets tried per frame period

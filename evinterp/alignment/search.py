@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from evinterp.alignment.clock import Clock
+from evinterp.alignment.geometry import Geometry
 from evinterp.alignment.signals import THUMBNAIL, EventGrid, FramePair, detail, scaling, shrunk
 from evinterp.events.stream import EventStream
-from evinterp.recording import Geometry
 
 _CANVAS = 80
 _UPRIGHT_BONUS = 1.15  # most rigs are upright, which settles scenes that look the same turned

@@ -7,12 +7,12 @@ from itertools import islice
 import numpy as np
 
 from evinterp.alignment.clock import FEWEST_PAIRS, Clock, busiest, central, likely_offsets
+from evinterp.alignment.geometry import Geometry
 from evinterp.alignment.matcher import Matcher
 from evinterp.alignment.refinement import FINE_SIZE, MIDDLE_SIZE, Fit, Refinement
 from evinterp.alignment.search import GeometrySearch
 from evinterp.alignment.signals import THUMBNAIL, EventGrid, VideoSignal
 from evinterp.events.stream import EventStream
-from evinterp.recording import Geometry
 
 STILL = 0.002  # activity below this is what noise and compression alone give
 LONGEST_SEARCH = 2_000_000  # frame periods of events

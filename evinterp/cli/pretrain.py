@@ -3,8 +3,9 @@ from typing import Annotated
 
 from typer import Option
 
+import evinterp
 from evinterp.cli import options
-from evinterp.cli.reporting import say, say_standing, training_progress
+from evinterp.cli.reporting import say, say_train_state, training_progress
 
 
 def pretrain(
@@ -23,7 +24,7 @@ def pretrain(
         bool, Option("--scratch", help="Begin from random weights, not the shipped or given ones.")
     ] = False,
     sizes: Annotated[
-        str | None, Option(metavar="LIST", help="Resize the network, as refine_width=64,refine_pairs=3.")
+        str | None, Option(metavar="LIST", help="Resize the network, as refine_width=64,refine_blocks=3.")
     ] = None,
     rate: Annotated[float, Option(min=1e-6, max=0.1, help="The highest learning rate.")] = 0.005,
     size: Annotated[int, Option(help="The side of a training crop, in pixels.")] = 128,
@@ -36,10 +37,10 @@ def pretrain(
 ) -> None:
     """Train a network on generated scenes: the recipe behind the shipped weights."""
     given = options.for_api(locals())
-    from evinterp.training import loop, pretraining
+    from evinterp.training import loop
 
     with training_progress(quiet) as progress:
-        path, standing = pretraining.pretrain(**given, progress=progress)
+        path, state = evinterp.pretrain(**given, progress=progress)
     if loop.rank() == 0:
-        say_standing(standing, quiet)
+        say_train_state(state, quiet)
         say(f"Wrote {path}.", quiet)

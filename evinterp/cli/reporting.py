@@ -11,8 +11,8 @@ import typer
 from evinterp.errors import EvinterpError
 
 if TYPE_CHECKING:
-    from evinterp.pipeline import Summary
-    from evinterp.training.loop import Standing
+    from evinterp.api.pipeline import Summary
+    from evinterp.training.loop import TrainState
 
 
 def _one_line(text: object) -> str:
@@ -71,11 +71,11 @@ def frame_progress(quiet: bool) -> Iterator[Callable[[int, int], None]]:
 
 
 @contextmanager
-def training_progress(quiet: bool) -> Iterator[Callable[[float, "Standing"], None]]:
+def training_progress(quiet: bool) -> Iterator[Callable[[float, "TrainState"], None]]:
     with _bar(quiet, total=1.0, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}") as bar:
 
-        def show(share: float, standing: "Standing") -> None:
-            bar.set_postfix_str(f"step {standing.step}, best {standing.gain:+.2f} dB", refresh=False)
+        def show(share: float, state: "TrainState") -> None:
+            bar.set_postfix_str(f"step {state.step}, best {state.gain:+.2f} dB", refresh=False)
             bar.update(share - bar.n)
 
         yield show
@@ -92,12 +92,12 @@ def say_summary(summary: "Summary", quiet: bool) -> None:
     say(f"Mode: {summary.mode}.", quiet)
 
 
-def say_standing(standing: "Standing", quiet: bool) -> None:
-    for name, before in standing.before.items():
-        say(f"Held-out PSNR, {name}: {before:.2f} dB before, {standing.best[name]:.2f} dB after.", quiet)
-    skipped = f", {standing.skipped} of them skipped as not finite" if standing.skipped else ""
-    say(f"{standing.step} steps in {standing.seconds / 60:.1f} minutes{skipped}.", quiet)
-    if standing.gain <= 0:
+def say_train_state(state: "TrainState", quiet: bool) -> None:
+    for name, before in state.before.items():
+        say(f"Held-out PSNR, {name}: {before:.2f} dB before, {state.best[name]:.2f} dB after.", quiet)
+    skipped = f", {state.skipped} of them skipped as not finite" if state.skipped else ""
+    say(f"{state.step} steps in {state.seconds / 60:.1f} minutes{skipped}.", quiet)
+    if state.gain <= 0:
         say("Nothing was gained: the weights written are those that training began with.", quiet)
-    if standing.interrupted:
+    if state.interrupted:
         raise KeyboardInterrupt("interrupted; the best weights so far are saved, and --resume continues")

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 import evinterp
 from evinterp.cli import options
-from evinterp.cli.reporting import say, say_notes, say_standing, training_progress
+from evinterp.cli.reporting import say, say_notes, say_train_state, training_progress
 
 
 def train(
@@ -45,5 +45,5 @@ def train(
 
     if rank() == 0:
         say_notes(result.notes, quiet)
-        say_standing(result.standing, quiet)
+        say_train_state(result.standing, quiet)
         say(f"Wrote {result.output} for --weights, with {result.picture} and {result.log}.", quiet)

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from evinterp.inference.tiles import Budget, tiled
-from evinterp.models.adapter import BIN_EDGES, adapter_clues
-from evinterp.models.event_maps import EventMaps
-from evinterp.models.interpolator import Interpolator
-from evinterp.models.pair import EventPair, Pair, Window, lateness
-from evinterp.tensors import EventTensors
+from evinterp.models.interpolator.adapter import BIN_EDGES, adapter_features
+from evinterp.models.interpolator.network import Interpolator
+from evinterp.models.interpolator.pair import EventPair, Pair, Window, lateness
+from evinterp.ops.event_maps import EventMaps
+from evinterp.recording.tensors import EventTensors
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -76,8 +76,8 @@ class Renderer:
                 image, _, warped = self.network(pair, time, evidence, window, span is not None)
                 if adapter is None or counts is None:
                     return image
-                clues = adapter_clues(pair, window, evidence, image, warped, window.crop(counts))
-                return adapter(clues, adapter.strength(time, duration_us))
+                inputs = adapter_features(pair, window, evidence, image, warped, window.crop(counts))
+                return adapter(inputs, adapter.strength(time, duration_us))
 
         for first in range(0, len(times), step):
             time = torch.tensor(times[first : first + step], dtype=torch.float32, device=self.device).view(-1, 1, 1, 1)

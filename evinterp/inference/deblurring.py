@@ -22,21 +22,21 @@ from evinterp.inference.reconciling import Hearing, Reconciling, Witness
 from evinterp.inference.slow_motion import Positions, SlowMotion
 from evinterp.inference.tiles import tiled
 from evinterp.inference.workers import in_parallel, worker_count
-from evinterp.models.deblurrer import Deblurrer, need
-from evinterp.models.exposure import Exposure
-from evinterp.models.matching import FLOW_SCALE, dense_flow
-from evinterp.models.pair import Pair, Window
-from evinterp.models.reconciler import Reconciler
-from evinterp.models.response import Response
-from evinterp.recording import Recording
-from evinterp.tensors import to_images
+from evinterp.models.deblurrer.exposure import Exposure
+from evinterp.models.deblurrer.network import Deblurrer, motion_mask
+from evinterp.models.deblurrer.reconciler import Reconciler
+from evinterp.models.interpolator.pair import Pair, Window
+from evinterp.ops.matching import FLOW_SCALE, dense_flow
+from evinterp.ops.response import Response
+from evinterp.recording.recording import Recording
+from evinterp.recording.tensors import to_images
 
 _MEMORY_RATIO = 3  # restoring a pixel takes about this much more memory than interpolating one
 
 
 class _Restored(NamedTuple):
     exposure: Exposure
-    path: Tensor
+    trajectory: Tensor
     sharp: Tensor
 
 
@@ -86,7 +86,9 @@ class Deblurring(SlowMotion):
     def _restore_all(self, witnesses: dict[int, Witness] | None = None) -> Generator[tuple[Key, _Restored], None, None]:
         frames = self.recording.frames
         images, coarse = enumerate(frames.read(0, len(frames))), self.with_events > 0.9 * len(frames)
-        blurry = linked_keys(images, self.renderer.device, self._find_cuts, coarse)  # events give the path's detail
+        blurry = linked_keys(
+            images, self.renderer.device, self._find_cuts, coarse
+        )  # events give the trajectory's detail
 
         @torch.inference_mode()
         def restore(setting: tuple[Key | None, Key, Key | None, Response | None]) -> tuple[Key, _Restored]:
@@ -94,7 +96,7 @@ class Deblurring(SlowMotion):
             restored = self.renderer.retrying(self._restore, self.exposures.of(*setting))
             beside_cut = (key.backward is None and before is not None) or (key.forward is None and after is not None)
             if witnesses is not None:
-                motion = restored.path, need(restored.exposure, restored.path)
+                motion = restored.trajectory, motion_mask(restored.exposure, restored.trajectory)
                 witnesses[key.index] = Witness(key.array, *motion, response, beside_cut)
             return replace(key, array=to_images(restored.sharp, key.array)[0], image=restored.sharp), restored
 
@@ -103,17 +105,17 @@ class Deblurring(SlowMotion):
             yield from in_parallel(restore, each, self._workers)
 
     def _restore(self, exposure: Exposure) -> _Restored:
-        path = self.network.motion(exposure)
+        trajectory = self.network.motion(exposure)
 
         def draw(window: Window) -> Tensor:
-            return self.network(exposure.crop(*window), window.crop(path, FLOW_SCALE)).image
+            return self.network(exposure.crop(*window), window.crop(trajectory, FLOW_SCALE)).image
 
         sharp = (
             tiled(draw, exposure.blurry.shape, self.renderer.budget.tile // _MEMORY_RATIO)
             if exposure.shutter > 0
             else exposure.blurry
         )
-        return _Restored(exposure, path, sharp.clamp(0, 1))
+        return _Restored(exposure, trajectory, sharp.clamp(0, 1))
 
     def _keys(self) -> Generator[Key, None, None]:
         """Flows are found anew between the sharp frames; the cuts are those found between the blurry ones."""
@@ -156,12 +158,12 @@ class Deblurring(SlowMotion):
     @torch.inference_mode()
     def _latent(self, key: Key, phase: float) -> Tensor:
         """The frame at a phase of one exposure; beyond its ends, the frame there."""
-        exposure, path, sharp = self._restored[key]
+        exposure, trajectory, sharp = self._restored[key]
         within = sharp.new_full((1, 1, 1, 1), min(max(phase, -0.5), 0.5))
 
         def draw(window: Window) -> Tensor:
             return self.network.latent(
-                exposure.crop(*window), window.crop(path, FLOW_SCALE), window.crop(sharp), within
+                exposure.crop(*window), window.crop(trajectory, FLOW_SCALE), window.crop(sharp), within
             )
 
         return tiled(draw, sharp.shape, self.renderer.budget.tile)

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from evinterp.inference.keys import Key, linked_keys
-from evinterp.models.event_maps import EventMaps
-from evinterp.models.exposure import PHASES, Exposure, double_integral, frames_only
-from evinterp.models.imaging import halve, luma
-from evinterp.models.response import Response, fit_blurred_response
-from evinterp.models.shutter import Moving, ShutterClues, ShutterReader, likeliest_share, shutter_clues
-from evinterp.recording import Recording
-from evinterp.tensors import EventTensors
+from evinterp.models.deblurrer.exposure import PHASES, Exposure, double_integral, frames_only
+from evinterp.models.deblurrer.shutter import Moving, ShutterFeatures, ShutterReader, likeliest_share, shutter_features
+from evinterp.ops.event_maps import EventMaps
+from evinterp.ops.imaging import halve, luma
+from evinterp.ops.response import Response, fit_blurred_response
+from evinterp.recording.recording import Recording
+from evinterp.recording.tensors import EventTensors
 
 SHUTTER_RUNS, SHUTTER_RUN = 5, 5  # how many stretches are looked at, and their frames
 _FIT_PHASES = [(index + 0.5) / 5 - 0.5 for index in range(5)]
@@ -31,17 +31,17 @@ def measure_shutter(recording: Recording, network: ShutterReader) -> float:
 
     run = len(frames) if len(frames) <= 2 * SHUTTER_RUN else SHUTTER_RUN
     firsts = np.linspace(0, len(frames) - run, min(SHUTTER_RUNS, len(frames) // run)).round().astype(int).tolist()
-    clues = []
+    inputs = []
     for first in firsts:
         keys = linked_keys(enumerate(frames.read(first, first + run), first), device, find_cuts=True)
         for before, key, after in with_neighbours(keys):
             earlier = moving(before) if before and key.backward is not None else None
             later = moving(after) if after and key.forward is not None else None
             if (earlier and later) or (run == 2 and (earlier or later)):
-                clues.append(shutter_clues(earlier, moving(key), later))
-    if not any(each.moving.any() for each in clues):
+                inputs.append(shutter_features(earlier, moving(key), later))
+    if not any(each.moving.any() for each in inputs):
         return 0.0
-    return float(likeliest_share(network(ShutterClues.join(clues))))
+    return float(likeliest_share(network(ShutterFeatures.join(inputs))))
 
 
 def with_neighbours(keys: Iterator[Key]) -> Iterator[tuple[Key | None, Key, Key | None]]:

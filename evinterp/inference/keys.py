@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evinterp.models.imaging import length, luma, shrink, smooth, smooth_widely, warp
-from evinterp.models.matching import FLOW_SCALE, dense_flow
-from evinterp.models.pair import KeyFrame
-from evinterp.tensors import to_tensor
+from evinterp.models.interpolator.pair import KeyFrame
+from evinterp.ops.imaging import length, luma, shrink, smooth, smooth_widely, warp
+from evinterp.ops.matching import FLOW_SCALE, dense_flow
+from evinterp.recording.tensors import to_tensor
 
 LONGEST_REPEAT = 3  # a longer run of equal frames is a still scene
 

@@ -11,9 +11,9 @@ from evinterp.inference.between import Renderer
 from evinterp.inference.exposures import Exposures
 from evinterp.inference.tiles import tiled
 from evinterp.inference.turns import Timed, Turn, turns
-from evinterp.models.reconciler import Draft, Reconciler
-from evinterp.models.response import Response
-from evinterp.tensors import to_images, to_tensor
+from evinterp.models.deblurrer.reconciler import Draft, Reconciler
+from evinterp.ops.response import Response
+from evinterp.recording.tensors import to_images, to_tensor
 
 _FRAMES_PER_TILE = 4  # with more frames than this, tiles shrink
 
@@ -22,8 +22,8 @@ class Witness(NamedTuple):
     """A recorded frame, and what restoring it showed."""
 
     blurry: np.ndarray
-    path: Tensor
-    need: Tensor
+    trajectory: Tensor
+    motion_mask: Tensor
     response: Response | None
     beside_cut: bool
 
@@ -56,7 +56,7 @@ class Reconciling:
             yield Hearing(turn, None if astride else witness)
 
     def draft(self, turn: Turn, witness: Witness) -> Draft:
-        device, response = witness.need.device, witness.response
+        device, response = witness.motion_mask.device, witness.response
         blurry = to_tensor(witness.blurry, device)
         frames = blurry.new_empty(len(turn.frames), *blurry.shape[1:])
         for row, frame in zip(frames, turn.frames, strict=True):
@@ -77,7 +77,17 @@ class Reconciling:
         assert turn.exposure is not None
         middle, length = self.recording.timeline.elapsed_us(turn.exposure), self._lengths_us[turn.exposure]
         phases = blurry.new_tensor([(time - middle) / length for time in turn.times]).view_as(shares)
-        return Draft(frames, shares, phases, blurry, witness.path.flatten(1, 2), witness.need, events, coverage, sensor)
+        return Draft(
+            frames,
+            shares,
+            phases,
+            blurry,
+            witness.trajectory.flatten(1, 2),
+            witness.motion_mask,
+            events,
+            coverage,
+            sensor,
+        )
 
     @torch.inference_mode()
     def revise(self, network: Reconciler, renderer: Renderer, hearing: Hearing) -> list[np.ndarray]:

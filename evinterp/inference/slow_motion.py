@@ -12,9 +12,9 @@ from evinterp.inference.between import Renderer, Span
 from evinterp.inference.keys import Key, key_frame, linked_keys, without_repeats
 from evinterp.inference.prefetch import prefetch
 from evinterp.inference.workers import in_parallel, worker_count
-from evinterp.models.pair import Pair
-from evinterp.recording import Recording
-from evinterp.tensors import EventTensors, to_images
+from evinterp.models.interpolator.pair import Pair
+from evinterp.recording.recording import Recording
+from evinterp.recording.tensors import EventTensors, to_images
 
 FRAMES_PER_PIECE = 8
 FURTHEST_EXTRAPOLATION = 2.0  # in spans of the last pair, from its first frame

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from evinterp.errors import EvinterpError
-from evinterp.models.pair import Window
+from evinterp.models.interpolator.pair import Window
 
 _ALIGNMENT = 64  # every stage pools over blocks that divide this, so tiles see what the whole frame would
 _OVERLAP = 128

@@ -6,22 +6,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evinterp.models import native
+from evinterp.ops import native
 
 
 class Trunk(nn.Module):
-    """Mixes its inputs, applies residual pairs of 3x3 convolutions and reads out; starts at zero.
+    """Mixes its inputs, applies residual blocks of 3x3 convolutions and reads out; starts at zero.
 
     With `stride` 2 it works at half the size of its first input. `context` channels join at the
     working size. Its output is float32 under autocast too, since it becomes flows.
     """
 
-    def __init__(self, inputs: int, width: int, pairs: int, outputs: int, stride: int = 1, context: int = 0) -> None:
+    def __init__(self, inputs: int, width: int, blocks: int, outputs: int, stride: int = 1, context: int = 0) -> None:
         super().__init__()
         self.entry = nn.Conv2d(inputs, width, stride, stride)
         self.context = nn.Conv2d(context, width, 1, bias=False) if context else None
-        self.first = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(pairs))
-        self.second = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(pairs))
+        self.first = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(blocks))
+        self.second = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(blocks))
         self.readout = nn.Conv2d(width, outputs, 1)
         for parameter in (*self.second.parameters(), *self.readout.parameters()):
             nn.init.zeros_(parameter)
@@ -36,7 +36,7 @@ class Trunk(nn.Module):
         parts = _with_weights(inputs, self.entry)
         if self.context is not None and context is not None:
             parts += _with_weights(context, self.context)
-        # Inputs that are the same at every pixel only add to the bias, and that rides on one plane of ones.
+        # Inputs that are the same at every pixel only add to the bias, which enters as the weight of a channel of ones.
         bias = sum((plane.flatten(1) @ rows.sum(1) for plane, rows in parts if plane.shape[-1] == 1), _bias(self.entry))
         maps = [(plane, rows.flatten(0, 1)) for plane, rows in parts if plane.shape[-1] > 1]
         maps.append((inputs[0].new_ones(()).expand(1, 1, height, width), bias.view(-1, 1, self.entry.out_channels)))
@@ -65,7 +65,7 @@ def _as_rows(planes: list[Tensor], height: int, width: int) -> Tensor:
     rows = torch.empty(len(planes[0]), sum(counts), height * width + 16)[..., :-16]
     for plane, part in zip(planes, rows.unflatten(2, (height, width)).split(counts, 1), strict=True):
         if plane.shape[-1] > width:
-            native.unweave(plane, part)
+            native.pixel_unshuffle(plane, part)
         else:
             part.copy_(plane)
     return rows

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evinterp.models.imaging import enlarge, halve, luma
-from evinterp.simulation.dice import Dice
+from evinterp.ops.imaging import enlarge, halve, luma
+from evinterp.simulation.rng import Rng
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,11 @@ class Camera:
     quantiser: float  # the step of block-transform compression; 0 for none
 
     @classmethod
-    def draw(cls, dice: Dice) -> "Camera":
+    def draw(cls, rng: Rng) -> "Camera":
         return cls(
-            gamma=dice.uniform(1.8, 2.4) if dice.chance(0.6) else 1.0,
-            noise=dice.log_uniform(0.002, 0.02) * dice.chance(0.65),
-            quantiser=dice.log_uniform(0.01, 0.06) * dice.chance(0.4),
+            gamma=rng.uniform(1.8, 2.4) if rng.chance(0.6) else 1.0,
+            noise=rng.log_uniform(0.002, 0.02) * rng.chance(0.65),
+            quantiser=rng.log_uniform(0.01, 0.06) * rng.chance(0.4),
         )
 
     def expose(self, instants: Tensor) -> Tensor:
@@ -33,10 +33,10 @@ class Camera:
         light = instants.clamp(min=1e-4).log().mul_(self.gamma).exp_()
         return light.mean(-4).pow(1 / self.gamma).clamp(max=1)
 
-    def develop(self, dice: Dice, frames: Tensor) -> Tensor:
+    def develop(self, rng: Rng, frames: Tensor) -> Tensor:
         """Frames [count, 3, h, w] as a file would hold them."""
         if self.noise:
-            frames = frames + dice.normals(len(frames), dice.choice([1, 3]), *frames.shape[2:]) * self.noise
+            frames = frames + rng.normals(len(frames), rng.choice([1, 3]), *frames.shape[2:]) * self.noise
         if self.quantiser:
             brightness = luma(frames)
             frames = _quantise_blocks(brightness, self.quantiser) + enlarge(halve(frames - brightness), 2)

@@ -5,25 +5,25 @@ import math
 import torch
 from torch import Tensor
 
-from evinterp.models.imaging import pixel_grid
-from evinterp.simulation.dice import Dice
+from evinterp.ops.imaging import pixel_grid
+from evinterp.simulation.rng import Rng
 
 FIELD_SCALE = 4  # fields are smooth, so they are held at a quarter of the scene's size
 
 
-class Paths:
+class Curves:
     """Random curves through 0 at time 0.5, of about unit speed: a drift, swings and perhaps a jolt."""
 
-    def __init__(self, dice: Dice, count: int) -> None:
-        self.drift = dice.normals(count) * 0.7
-        self.rate = torch.tensor([dice.log_uniform(0.3, 1.6), dice.log_uniform(1.5, 4), dice.log_uniform(4, 14)])
-        self.rate = self.rate.to(dice.device)[:, None]
-        unrest = dice.log_uniform(0.03, 1.0)
-        speeds = torch.tensor([dice.uniform(0.1, 0.9), 0.7 * unrest, 0.5 * unrest * dice.random()])
-        self.swing = dice.normals(3, count) * speeds.to(dice.device)[:, None] / self.rate
-        self.phase = dice.uniforms(3, count) * 2 * math.pi
-        self.jolt_time = dice.uniform(-0.5, 1.5)
-        self.jolt = dice.normals(count) * dice.chance(0.15)
+    def __init__(self, rng: Rng, count: int) -> None:
+        self.drift = rng.normals(count) * 0.7
+        self.rate = torch.tensor([rng.log_uniform(0.3, 1.6), rng.log_uniform(1.5, 4), rng.log_uniform(4, 14)])
+        self.rate = self.rate.to(rng.device)[:, None]
+        unrest = rng.log_uniform(0.03, 1.0)
+        speeds = torch.tensor([rng.uniform(0.1, 0.9), 0.7 * unrest, 0.5 * unrest * rng.random()])
+        self.swing = rng.normals(3, count) * speeds.to(rng.device)[:, None] / self.rate
+        self.phase = rng.uniforms(3, count) * 2 * math.pi
+        self.jolt_time = rng.uniform(-0.5, 1.5)
+        self.jolt = rng.normals(count) * rng.chance(0.15)
 
     def _absolute(self, times: Tensor) -> Tensor:
         swings = (self.swing * (self.rate * times[:, None, None] + self.phase).sin()).sum(1)
@@ -35,31 +35,31 @@ class Paths:
 
 
 class Motion:
-    """Shifts, turns, zooms, perspective and elastic bends, each following its own path."""
+    """Shifts, turns, zooms, perspective and elastic bends, each following its own trajectory."""
 
-    def __init__(self, dice: Dice, size: int, speed: float, elasticity: float) -> None:
+    def __init__(self, rng: Rng, size: int, speed: float, elasticity: float) -> None:
         cells = size // FIELD_SCALE
-        x, y = (pixel_grid(cells, cells, dice.device)[0] + 0.5) * (2 / cells) - 1
+        x, y = (pixel_grid(cells, cells, rng.device)[0] + 0.5) * (2 / cells) - 1
         one, zero = torch.ones_like(x), torch.zeros_like(x)
-        turning = dice.log_uniform(0.02, 0.6) * min(1, 25 / (speed + 1e-3))
+        turning = rng.log_uniform(0.02, 0.6) * min(1, 25 / (speed + 1e-3))
         rigid = [(x, y), (-y, x), (y / 2, x / 2), (x * x / 3, x * y / 3), (x * y / 3, y * y / 3)]
         # Depth makes a shift larger in some parts than in others.
-        depth = 1 + dice.field(1, cells, dice.randint(2, 4))[0, 0] * dice.log_uniform(0.01, 0.15) * min(
+        depth = 1 + rng.field(1, cells, rng.randint(2, 4))[0, 0] * rng.log_uniform(0.01, 0.15) * min(
             1, 20 / (speed + 1e-3)
         )
-        shifts = torch.stack([torch.stack([depth, zero]), torch.stack([zero, depth * dice.uniform(0.4, 1) * one])])
-        bumps = dice.randint(3, 7)
-        bends = dice.field(4, cells, bumps).view(2, 2, cells, cells) * min(elasticity, 25 / bumps / (speed + 1e-3))
+        shifts = torch.stack([torch.stack([depth, zero]), torch.stack([zero, depth * rng.uniform(0.4, 1) * one])])
+        bumps = rng.randint(3, 7)
+        bends = rng.field(4, cells, bumps).view(2, 2, cells, cells) * min(elasticity, 25 / bumps / (speed + 1e-3))
         self._fields = speed * torch.cat([shifts, turning * torch.stack([torch.stack(f) for f in rigid]), bends])
-        self._paths = Paths(dice, len(self._fields))
+        self._curves = Curves(rng, len(self._fields))
         # Leaves, water and a video's own artefacts tremble by a fraction of a pixel, too fast to track.
-        flutter = dice.log_uniform(0.05, 0.5) * dice.chance(0.3)
-        self._flutter = dice.normals(6, 2, cells, cells) * (flutter / 2) if flutter else None
-        self._flutter_rate, self._flutter_phase = dice.uniforms(6) * 20, dice.uniforms(6) * 2 * math.pi
+        flutter = rng.log_uniform(0.05, 0.5) * rng.chance(0.3)
+        self._flutter = rng.normals(6, 2, cells, cells) * (flutter / 2) if flutter else None
+        self._flutter_rate, self._flutter_phase = rng.uniforms(6) * 20, rng.uniforms(6) * 2 * math.pi
 
     def at(self, times: Tensor) -> Tensor:
         """How far each point must look to find its texture, [time, 2, size / 4, size / 4]."""
-        shift = torch.tensordot(self._paths.at(times), self._fields, 1)
+        shift = torch.tensordot(self._curves.at(times), self._fields, 1)
         if self._flutter is not None:
             shift += torch.tensordot(
                 (times[:, None] * self._flutter_rate + self._flutter_phase).sin(), self._flutter, 1

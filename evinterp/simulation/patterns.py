@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 
-def fallen_leaves(seed: int, height: int, width: int) -> np.ndarray:
+def dead_leaves(seed: int, height: int, width: int) -> np.ndarray:
     """Overlapping shapes of all sizes, whose statistics are close to a photo's; RGB, uint8."""
     random = np.random.default_rng(seed)
     image = np.full((height, width, 3), 128, np.uint8)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from evinterp.models.event_maps import EventBlock
-from evinterp.simulation.dice import Dice
+from evinterp.ops.event_maps import EventBlock
+from evinterp.simulation.rng import Rng
 
 
 @dataclass(frozen=True)
@@ -29,37 +29,37 @@ class SensorSettings:
     loss: float = 0.0  # the share of events that the readout drops
 
     @classmethod
-    def draw(cls, dice: Dice, flawed: float) -> "SensorSettings":
+    def draw(cls, rng: Rng, flawed: float) -> "SensorSettings":
         """A sensor from near ideal to poor, with time in frame periods. `flawed` is the chance of a poor one."""
-        rough = dice.chance(flawed)
-        threshold = dice.log_uniform(0.12, 0.4) if dice.chance(0.7) else dice.log_uniform(0.05, 1)
+        rough = rng.chance(flawed)
+        threshold = rng.log_uniform(0.12, 0.4) if rng.chance(0.7) else rng.log_uniform(0.05, 1)
         return cls(
             threshold=threshold,
-            negative_ratio=dice.log_uniform(0.7, 1.4) if rough else dice.uniform(0.85, 1.15),
-            mismatch=dice.uniform(0.05, 0.35) if rough else dice.uniform(0.02, 0.12),
-            dark=dice.log_uniform(0.01, 0.4) if rough else dice.log_uniform(0.008, 0.05),
-            lag=dice.log_uniform(0.003, 0.08) * rough,
-            refractory=dice.log_uniform(0.002, 0.06) * (rough and dice.chance(0.5)),
-            shot_noise=threshold * dice.log_uniform(0.03, 0.3) * rough,
-            noise_rate=dice.log_uniform(0.002, 0.2 if rough else 0.04),
-            hot_pixels=dice.choice([0, 0, 0, 1, 3]),
-            flicker=dice.log_uniform(0.01, 0.1) * (rough and dice.chance(0.1)),
-            flicker_rate=dice.uniform(1, 4),
-            loss=dice.uniform(0, 0.4) * (rough and dice.chance(0.4)),
+            negative_ratio=rng.log_uniform(0.7, 1.4) if rough else rng.uniform(0.85, 1.15),
+            mismatch=rng.uniform(0.05, 0.35) if rough else rng.uniform(0.02, 0.12),
+            dark=rng.log_uniform(0.01, 0.4) if rough else rng.log_uniform(0.008, 0.05),
+            lag=rng.log_uniform(0.003, 0.08) * rough,
+            refractory=rng.log_uniform(0.002, 0.06) * (rough and rng.chance(0.5)),
+            shot_noise=threshold * rng.log_uniform(0.03, 0.3) * rough,
+            noise_rate=rng.log_uniform(0.002, 0.2 if rough else 0.04),
+            hot_pixels=rng.choice([0, 0, 0, 1, 3]),
+            flicker=rng.log_uniform(0.01, 0.1) * (rough and rng.chance(0.1)),
+            flicker_rate=rng.uniform(1, 4),
+            loss=rng.uniform(0, 0.4) * (rough and rng.chance(0.4)),
         )
 
 
 class Sensor:
     """Watches a sequence of luma images [height, width], taking log brightness as linear between them."""
 
-    def __init__(self, settings: SensorSettings, dice: Dice, luma: Tensor, time: float) -> None:
-        self.settings, self._dice, self._time, self._width = settings, dice, time, luma.shape[1]
+    def __init__(self, settings: SensorSettings, rng: Rng, luma: Tensor, time: float) -> None:
+        self.settings, self._rng, self._time, self._width = settings, rng, time, luma.shape[1]
         area = luma.numel()
-        self._rise = settings.threshold * (dice.normals(area) * settings.mismatch).exp()
-        self._fall = self._rise * settings.negative_ratio * (dice.normals(area) * settings.mismatch / 2).exp()
+        self._rise = settings.threshold * (rng.normals(area) * settings.mismatch).exp()
+        self._fall = self._rise * settings.negative_ratio * (rng.normals(area) * settings.mismatch / 2).exp()
         self._filtered = self._seen = self._log(luma, time)
-        self._level = self._seen + (dice.uniforms(area) - 0.5) * self._rise * 1.4
-        self._hot = dice.indices(area, settings.hot_pixels)
+        self._level = self._seen + (rng.uniforms(area) - 0.5) * self._rise * 1.4
+        self._hot = rng.indices(area, settings.hot_pixels)
 
     def _log(self, luma: Tensor, time: float) -> Tensor:
         flicker = self.settings.flicker * math.sin(2 * math.pi * self.settings.flicker_rate * time)
@@ -74,13 +74,13 @@ class Sensor:
             target = torch.lerp(self._filtered, target, step / (step + lag))
         self._filtered = target
         if settings.shot_noise:
-            target = target + self._dice.normals(len(target)) * settings.shot_noise
+            target = target + self._rng.normals(len(target)) * settings.shot_noise
         parts = [self._crossings(target, step), self._noise(step)]
         phase, pixel, brighter = (torch.cat(column) for column in zip(*parts, strict=True))
         self._seen, self._time = target, time
         order = phase.argsort()
         if settings.loss:
-            order = order[self._dice.uniforms(len(order)) > settings.loss]
+            order = order[self._rng.uniforms(len(order)) > settings.loss]
         pixel = pixel[order]
         return EventBlock(phase[order], pixel % self._width, pixel // self._width, brighter[order])
 
@@ -97,15 +97,15 @@ class Sensor:
         return phase.nan_to_num().clamp(0, 1), pixel, stride[pixel] > 0
 
     def _noise(self, step: float) -> tuple[Tensor, Tensor, Tensor]:
-        dice, area = self._dice, len(self._level)
-        background = dice.indices(area, int(self.settings.noise_rate * step * area + dice.random()))
-        pixel = torch.cat([background, self._hot.repeat(int(self.settings.hot_rate * step + dice.random()))])
-        return dice.uniforms(len(pixel)), pixel, dice.uniforms(len(pixel)) < 0.6
+        rng, area = self._rng, len(self._level)
+        background = rng.indices(area, int(self.settings.noise_rate * step * area + rng.random()))
+        pixel = torch.cat([background, self._hot.repeat(int(self.settings.hot_rate * step + rng.random()))])
+        return rng.uniforms(len(pixel)), pixel, rng.uniforms(len(pixel)) < 0.6
 
 
-def record(settings: SensorSettings, dice: Dice, lumas: Tensor, times: list[float]) -> EventBlock:
+def record(settings: SensorSettings, rng: Rng, lumas: Tensor, times: list[float]) -> EventBlock:
     """All the events of a short sequence [time, height, width]."""
-    sensor = Sensor(settings, dice, lumas[0], times[0])
+    sensor = Sensor(settings, rng, lumas[0], times[0])
     blocks = []
     for luma, start, end in zip(lumas[1:], times, times[1:], strict=False):
         block = sensor.advance(luma, end)

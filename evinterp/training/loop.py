@@ -17,10 +17,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, distributed, nn
 
-from evinterp.checkpoints import save_weights
 from evinterp.errors import EvinterpError
 from evinterp.files import check_output, staged
-from evinterp.simulation.dice import Dice
+from evinterp.models.checkpoints import Network, save_weights
+from evinterp.simulation.rng import Rng
 from evinterp.timeline import parse_number
 from evinterp.training.optimizer import Optimizer
 
@@ -57,7 +57,7 @@ class Plan:
 
 
 @dataclass
-class Standing:
+class TrainState:
     step: int = 0
     seconds: float = 0.0
     skipped: int = 0  # steps whose loss or gradient was not finite
@@ -110,53 +110,51 @@ class _Objective(nn.Module):
 class Trainer:
     """Keeps the best averaged weights in `output`, beginning with those it was given."""
 
-    def __init__(
-        self, name: str, network: nn.Module, output: Path, history: list[dict[str, Any]], resume: bool
-    ) -> None:
+    def __init__(self, name: str, network: Network, output: Path, history: list[dict[str, Any]], resume: bool) -> None:
         self.name, self.network, self.output, self.history = name, network, output, history
         self.device = next(network.parameters()).device
         self.average, self.best = copy.deepcopy(network).eval(), copy.deepcopy(network).eval()
         self.optimizer = Optimizer(network)
-        self.standing = Standing()
+        self.state = TrainState()
         if resume:
             self._restore()
 
-    def dice(self, seed: int) -> Dice:
+    def rng(self, seed: int) -> Rng:
         """Different for each process, and for a run that goes on, which must not meet the same batches again."""
-        taken = self.standing.step + sum(run["steps"] for run in self.history)
-        return Dice(hash((seed, rank(), taken)) % 2**31, self.device)
+        taken = self.state.step + sum(run["steps"] for run in self.history)
+        return Rng(hash((seed, rank(), taken)) % 2**31, self.device)
 
-    def run(self, task: Task, plan: Plan, progress: Callable[[float, Standing], None] | None = None) -> Standing:
-        standing = self.standing
+    def run(self, task: Task, plan: Plan, progress: Callable[[float, TrainState], None] | None = None) -> TrainState:
+        state = self.state
         with _process_group(self.device), _deferred_interrupt() as interrupt:
             objective: nn.Module = _Objective(self.network.train(), task)
             if distributed.is_initialized():
                 objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
-            started = time.monotonic() - standing.seconds
-            if not standing.before:
+            started = time.monotonic() - state.seconds
+            if not state.before:
                 self._validate(task, math.nan)
-            saved_at, failures, losses = standing.seconds, 0, []
-            while (share := standing.share_of(plan)) < 1 and not standing.interrupted:
-                loss = self._step(objective, plan.rate * _schedule(standing.step, share))
+            saved_at, failures, losses = state.seconds, 0, []
+            while (share := state.share_of(plan)) < 1 and not state.interrupted:
+                loss = self._step(objective, plan.rate * _schedule(state.step, share))
                 failures = 0 if math.isfinite(loss) else failures + 1
                 if failures >= MOST_FAILURES_IN_A_ROW:
                     raise EvinterpError(
                         f"{self.output}: the loss is no longer finite; the best weights so far are kept"
                     )
                 losses += [] if failures else [loss]
-                standing.step, standing.skipped = standing.step + 1, standing.skipped + bool(failures)
-                standing.seconds, stop = self._agree(time.monotonic() - started, interrupt.is_set())
-                standing.interrupted = bool(stop)
-                share = min(standing.share_of(plan), 1)
-                if share * plan.validations >= standing.validations or share == 1 or stop:
+                state.step, state.skipped = state.step + 1, state.skipped + bool(failures)
+                state.seconds, stop = self._agree(time.monotonic() - started, interrupt.is_set())
+                state.interrupted = bool(stop)
+                share = min(state.share_of(plan), 1)
+                if share * plan.validations >= state.validations or share == 1 or stop:
                     self._validate(task, sum(losses) / max(len(losses), 1))
                     losses = []
-                elif standing.seconds > saved_at + SAVE_INTERVAL_S:
+                elif state.seconds > saved_at + SAVE_INTERVAL_S:
                     self._save()
-                    saved_at = standing.seconds
+                    saved_at = state.seconds
                 if progress and rank() == 0:
-                    progress(share, standing)
-        return standing
+                    progress(share, state)
+        return state
 
     def _step(self, objective: nn.Module, rate: float) -> float:
         self.network.zero_grad()
@@ -171,7 +169,7 @@ class Trainer:
         self.optimizer.step(rate)
         with torch.no_grad():
             for mean, value in zip(self.average.parameters(), self.network.parameters(), strict=True):
-                mean.lerp_(value, max(0.003, 8 / (self.standing.step + 8)))
+                mean.lerp_(value, max(0.003, 8 / (self.state.step + 8)))
         return loss.item()
 
     def _agree(self, *values: float) -> list[float]:
@@ -183,20 +181,20 @@ class Trainer:
         return shared.tolist()
 
     def _validate(self, task: Task, loss: float) -> None:
-        standing = self.standing
-        standing.validations += 1
+        state = self.state
+        state.validations += 1
         with torch.no_grad():
             scores = task.validate(self.average)
-        standing.before = standing.before or scores
-        if not standing.best or _mean(scores) > _mean(standing.best):
-            standing.best = scores
+        state.before = state.before or scores
+        if not state.best or _mean(scores) > _mean(state.best):
+            state.best = scores
             self.best.load_state_dict(self.average.state_dict())
         if rank() == 0:
             self._save()
-            run = {"steps": standing.step, "minutes": round(standing.seconds / 60, 2), "device": self.device.type}
-            save_weights(self.output, self.name, self.best, [*self.history, run | {"psnr": standing.best}])
-            entry = run | {"loss": None if math.isnan(loss) else loss, "skipped": standing.skipped, "psnr": scores}
-            with log_path(self.output).open("a" if standing.step else "w") as log:
+            run = {"steps": state.step, "minutes": round(state.seconds / 60, 2), "device": self.device.type}
+            save_weights(self.output, self.best, [*self.history, run | {"psnr": state.best}])
+            entry = run | {"loss": None if math.isnan(loss) else loss, "skipped": state.skipped, "psnr": scores}
+            with log_path(self.output).open("a" if state.step else "w") as log:
                 log.write(json.dumps(entry) + "\n")
 
     def _parts(self) -> dict[str, Any]:
@@ -204,17 +202,17 @@ class Trainer:
 
     def _save(self) -> None:
         if rank() == 0:
-            state = {name: part.state_dict() for name, part in self._parts().items()}
+            saved = {name: part.state_dict() for name, part in self._parts().items()}
             with staged(state_path(self.output)) as draft:
-                torch.save(state | {"standing": asdict(self.standing) | {"interrupted": False}}, draft)
+                torch.save(saved | {"standing": asdict(self.state) | {"interrupted": False}}, draft)
 
     def _restore(self) -> None:
         path = state_path(self.output)
         try:
-            state = torch.load(path, self.device, weights_only=True)
+            saved = torch.load(path, self.device, weights_only=True)
             for name, part in self._parts().items():
-                part.load_state_dict(state[name])
-            self.standing = Standing(**state["standing"])
+                part.load_state_dict(saved[name])
+            self.state = TrainState(**saved["standing"])
         except (OSError, RuntimeError, KeyError, TypeError, ValueError, EOFError, pickle.UnpicklingError) as error:
             raise EvinterpError(f"{path}: no {self.name} run to resume here; start again without --resume") from error
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from evinterp.models.imaging import length
+from evinterp.ops.imaging import length
 
 
 def squared_error(image: Tensor, truth: Tensor) -> Tensor:

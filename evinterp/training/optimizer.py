@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-ADAPTER_PACE = 5  # it starts from nothing, among stages that are only being adjusted
+ADAPTER_RATE_SCALE = 5  # it starts from nothing, among stages that are only being adjusted
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 
 
@@ -25,30 +25,30 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
 class Optimizer:
     def __init__(self, network: nn.Module) -> None:
         self._inner: list[Tensor] = []
-        self._paces: list[float] = []
+        self._rate_scales: list[float] = []
         outer = defaultdict[float, list[Tensor]](list)
         for name, value in network.named_parameters():
-            pace = ADAPTER_PACE if name.startswith("adapter") else 1
+            rate_scale = ADAPTER_RATE_SCALE if name.startswith("adapter") else 1
             if value.ndim == 4 and "readout" not in name:
                 self._inner.append(value)
-                self._paces.append(pace)
+                self._rate_scales.append(rate_scale)
             else:
-                outer[pace].append(value)
+                outer[rate_scale].append(value)
         self._momenta = [torch.zeros_like(value) for value in self._inner]
-        self._group_paces = list(outer)
+        self._group_rate_scales = list(outer)
         self._adam = torch.optim.Adam([{"params": values} for values in outer.values()], betas=(0.9, 0.98))
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        for value, momentum, pace in zip(self._inner, self._momenta, self._paces, strict=True):
+        for value, momentum, rate_scale in zip(self._inner, self._momenta, self._rate_scales, strict=True):
             if value.grad is not None:
                 momentum.lerp_(value.grad, 0.07)
                 update = _orthogonalise(value.grad.lerp(momentum, 0.93).flatten(1))
                 # This scale gives the update the size that Adam's would have at the same rate.
                 size = 0.2 * max(update.shape) ** 0.5
-                value.mul_(1 - rate * pace * 0.03).sub_(update.view(value.shape), alpha=rate * pace * size)
-        for group, pace in zip(self._adam.param_groups, self._group_paces, strict=True):
-            group["lr"] = rate * pace / 2
+                value.mul_(1 - rate * rate_scale * 0.03).sub_(update.view(value.shape), alpha=rate * rate_scale * size)
+        for group, rate_scale in zip(self._adam.param_groups, self._group_rate_scales, strict=True):
+            group["lr"] = rate * rate_scale / 2
         self._adam.step()
 
     def state_dict(self) -> dict[str, Any]:

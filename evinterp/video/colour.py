@@ -4,7 +4,7 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
-from evinterp.media import Look
+from evinterp.media import DisplayInfo
 
 BT709, BT601 = 1, 6
 _MATRICES = {
@@ -68,7 +68,7 @@ class Converter:
         )
         return converted.to_ndarray().reshape(like.height, like.width, -1)
 
-    def to_frame(self, image: np.ndarray, format: av.VideoFormat, look: Look) -> av.VideoFrame:
+    def to_frame(self, image: np.ndarray, format: av.VideoFormat, display: DisplayInfo) -> av.VideoFrame:
         grey = image.shape[2] == 1
         if grey and not is_grey(format):
             image, grey = image.repeat(3, 2), False
@@ -78,8 +78,8 @@ class Converter:
         return self._reformatter.reformat(
             source,
             format=format.name,
-            src_colorspace=_MATRICES[look.matrix],
-            dst_colorspace=_MATRICES[look.matrix],
+            src_colorspace=_MATRICES[display.matrix],
+            dst_colorspace=_MATRICES[display.matrix],
             interpolation=Interpolation.BILINEAR | Interpolation.ACCURATE_RND,
             src_color_range=ColorRange.JPEG,
             dst_color_range=output_range(format),

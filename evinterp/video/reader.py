@@ -9,7 +9,7 @@ import numpy as np
 
 from evinterp.errors import EvinterpError, reading
 from evinterp.files import check_input
-from evinterp.media import Frames, Look, check_size
+from evinterp.media import DisplayInfo, Frames, check_size
 from evinterp.timeline import DEFAULT_RATE
 from evinterp.video.colour import Converter, matrix_of
 from evinterp.video.images import open_folder
@@ -77,10 +77,10 @@ class _Video:
         size, aspect = (
             ((first.width, first.height), 1 / aspect) if self.turns % 2 else ((first.height, first.width), aspect)
         )
-        look = Look(matrix_of(first), int(first.color_primaries), int(first.color_trc), aspect)
+        display = DisplayInfo(matrix_of(first), int(first.color_primaries), int(first.color_trc), aspect)
         sound = any(track.codec_context is not None for track in container.streams.audio)
         self.frames = Frames(
-            path, size, np.rint(times).astype(np.int64), self.read, rate=rate, look=look, has_sound=sound
+            path, size, np.rint(times).astype(np.int64), self.read, rate=rate, display=display, has_sound=sound
         )
 
     def read(self, start: int, stop: int) -> Iterator[np.ndarray]:

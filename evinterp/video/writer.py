@@ -13,7 +13,7 @@ import numpy as np
 
 from evinterp.errors import EvinterpError
 from evinterp.files import PathLike, check_output, scratch_beside
-from evinterp.media import Look
+from evinterp.media import DisplayInfo
 from evinterp.video.colour import Converter, output_range
 from evinterp.video.images import write_png
 from evinterp.video.sound import Sound, SoundTrack
@@ -89,12 +89,12 @@ class Destination:
         return cls(path, folder, codec, crf)
 
     def write(
-        self, images: Iterable[np.ndarray], rate: Fraction, look: Look, sound: Sound | None = None
+        self, images: Iterable[np.ndarray], rate: Fraction, display: DisplayInfo, sound: Sound | None = None
     ) -> tuple[int, str]:
         """Returns the number of frames and the name of their encoding."""
         with scratch_beside(self.path / "frames" if self.path.is_dir() else self.path) as scratch:
             draft = scratch / ("frames" if self.folder else "video" + self.path.suffix.lower())
-            sink = _Pngs(draft) if self.folder else _Encoder(draft, self, rate, look, sound)
+            sink = _Pngs(draft) if self.folder else _Encoder(draft, self, rate, display, sound)
             try:
                 try:
                     for image in images:
@@ -145,8 +145,10 @@ class _Pngs:
 
 
 class _Encoder:
-    def __init__(self, path: Path, destination: Destination, rate: Fraction, look: Look, sound: Sound | None) -> None:
-        self.path, self.destination, self.rate, self.look, self.sound = path, destination, rate, look, sound
+    def __init__(
+        self, path: Path, destination: Destination, rate: Fraction, display: DisplayInfo, sound: Sound | None
+    ) -> None:
+        self.path, self.destination, self.rate, self.display, self.sound = path, destination, rate, display, sound
         self.count, self.encoding = 0, ""
         self._converter = Converter()
         self._stream: av.VideoStream | None = None
@@ -163,12 +165,12 @@ class _Encoder:
             codec.encoder, self.rate, options=codec.options | ({} if crf is None else {"crf": str(crf)})
         )
         assert isinstance(stream, av.VideoStream)
-        context, look = stream.codec_context, self.look
+        context, display = stream.codec_context, self.display
         context.height, context.width, context.pix_fmt = *image.shape[:2], pixels
-        context.thread_type, context.sample_aspect_ratio = "AUTO", look.pixel_aspect
-        context.colorspace = 0 if av.VideoFormat(pixels).is_rgb else look.matrix
+        context.thread_type, context.sample_aspect_ratio = "AUTO", display.pixel_aspect
+        context.colorspace = 0 if av.VideoFormat(pixels).is_rgb else display.matrix
         context.color_range = output_range(av.VideoFormat(pixels))
-        context.color_primaries, context.color_trc = look.primaries, look.transfer
+        context.color_primaries, context.color_trc = display.primaries, display.transfer
         if name == "hevc" and quick_start:
             context.codec_tag = "hvc1"  # Apple's players know HEVC by no other tag
         self._track = SoundTrack(self.sound, self._container) if self.sound else None
@@ -191,7 +193,7 @@ class _Encoder:
     def write(self, image: np.ndarray) -> None:
         self._stream = self._stream or self._open(image)
         assert self._stream.codec_context.format
-        frame = self._converter.to_frame(image, self._stream.codec_context.format, self.look)
+        frame = self._converter.to_frame(image, self._stream.codec_context.format, self.display)
         frame.pts, frame.time_base = self.count, 1 / self.rate
         self._container.mux(self._stream.encode(frame))
         self.count += 1

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from evinterp import EvinterpError
-from evinterp.opening import Inputs, open_recording
+from evinterp.recording.inputs import Inputs
+from evinterp.recording.opening import open_recording
 from tests.rigs import Rig
 
 

@@ -10,18 +10,18 @@ from pathlib import Path
 import torch
 
 import evinterp
-from evinterp.checkpoints import find_weights, load_network
-from evinterp.devices import pick_device
 from evinterp.inference import keys
-from evinterp.models.deblurrer import Deblurrer
-from evinterp.models.interpolator import Interpolator
-from evinterp.models.reconciler import Reconciler
-from evinterp.simulation.dice import Dice
-from evinterp.simulation.patterns import fallen_leaves
-from evinterp.tensors import EventTensors
-from evinterp.training.material import Material
+from evinterp.inference.devices import pick_device
+from evinterp.models.checkpoints import find_weights, load_network
+from evinterp.models.deblurrer.network import Deblurrer
+from evinterp.models.deblurrer.reconciler import Reconciler
+from evinterp.models.interpolator.network import Interpolator
+from evinterp.recording.tensors import EventTensors
+from evinterp.simulation.patterns import dead_leaves
+from evinterp.simulation.rng import Rng
 from evinterp.training.optimizer import Optimizer
-from evinterp.training.pretraining import SimulatedTask
+from evinterp.training.pretrain.material import Material
+from evinterp.training.pretrain.task import SimulatedTask
 
 
 def minterpolate(video, output):
@@ -66,7 +66,7 @@ def read(path):
     """Opens a file, which reads it once, and then reads it again by time, binning it as `slowmo` does at 8x."""
     from evinterp.events import open_events
     from evinterp.media import Frames
-    from evinterp.recording import Recording
+    from evinterp.recording.recording import Recording
 
     stream = open_events(Path(path))
     frames = Frames(stream.path, stream.facts.size, torch.zeros(1).numpy(), lambda *_: iter(()))
@@ -89,9 +89,9 @@ def simulate(video, output):
 
 
 def training_steps(model):
-    device, photos = pick_device("auto"), [torch.from_numpy(fallen_leaves(0, 320, 320)).permute(2, 0, 1)]
+    device, photos = pick_device("auto"), [torch.from_numpy(dead_leaves(0, 320, 320)).permute(2, 0, 1)]
     network = load_network(find_weights(model), device).train()
-    task, optimizer = SimulatedTask(model, Material(photos, []), Dice(0, device), 128, 6, 10), Optimizer(network)
+    task, optimizer = SimulatedTask(model, Material(photos, []), Rng(0, device), 128, 6, 10), Optimizer(network)
     for _ in range(20):
         network.zero_grad()
         task.loss(network).backward()

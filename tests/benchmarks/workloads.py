@@ -7,11 +7,11 @@ import h5py
 import numpy as np
 import torch
 
+from evinterp.api.simulate import START_US, watch
 from evinterp.events import open_events
 from evinterp.events.writers import Shot, write_recording
 from evinterp.media import Events
-from evinterp.simulating import START_US, watch
-from evinterp.simulation.dice import Dice
+from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
 from tests.rigs import World, write_video
 
@@ -44,7 +44,7 @@ class Workloads:
             steps = range(_STEPS * (self.frames - 1) + 1)
             shots = (Shot(START_US + step * PERIOD_US // _STEPS, 100, _world(size).at(step / _STEPS)) for step in steps)
             settings = SensorSettings(THRESHOLDS[density])
-            write_recording(path, SIZES[size], watch(shots, settings, Dice(0, torch.device("cpu")), _STEPS))
+            write_recording(path, SIZES[size], watch(shots, settings, Rng(0, torch.device("cpu")), _STEPS))
 
         return self._made(f"{size}-{density}.{suffix}", write)
 

@@ -1,0 +1,74 @@
+"""`align`: saves a take's calibration and a picture by which to judge it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from evinterp.alignment.calibration import Calibration
+from evinterp.alignment.signals import EventGrid, scaling
+from evinterp.api.pictures import plot, save_picture, side_by_side, with_events
+from evinterp.errors import EvinterpError
+from evinterp.files import PathLike, check_output
+from evinterp.recording.inputs import Inputs
+from evinterp.recording.opening import open_take
+from evinterp.recording.pairing import Take
+
+_PANEL_HEIGHT = 360
+
+
+@dataclass(frozen=True)
+class Alignment:
+    offset: float  # seconds from the first event to the first frame
+    calibration: Calibration
+    output: Path
+    picture: Path
+    notes: list[str]
+
+
+def align(
+    frames: PathLike, events: PathLike, output: PathLike | None = None, *, overwrite: bool = False, **inputs: Any
+) -> Alignment:
+    """Finds the clock and the geometry between a video and an event recording, and saves them as JSON."""
+    given = Inputs(frames, events, **inputs)
+    given.check()
+    path = Path(output or f"{given.stem}-calibration.json")
+    picture = path.with_suffix(".png")
+    if path.suffix.lower() != ".json":
+        raise EvinterpError(f"{path}: a calibration is JSON; end the name with .json")
+    for each in (path, picture):
+        check_output(each, given.paths, overwrite)
+    take = open_take(given)
+    assert take.calibration and take.recording.events
+    save_picture(picture, _picture(take))
+    take.calibration.save(path)
+    offset = (take.calibration.clock.offset_us - take.recording.events.facts.span_us[0]) / 1e6
+    return Alignment(offset, take.calibration, path, picture, take.recording.notes)
+
+
+def _picture(take: Take) -> np.ndarray:
+    """Events over a frame as the files come and as aligned, and the match against the offset."""
+    frames, stream = take.recording.frames, take.recording.events
+    assert stream
+    times, half = frames.times_us, take.recording.timeline.period_us / 2
+    shared = [index for index, time in enumerate(times.tolist()) if stream.covers(time - half, time + half)] or [0]
+    index, grid = shared[len(shared) // 2], EventGrid(stream, 640)
+    image, (height, width) = next(frames.read(index, index + 1)), frames.size
+
+    def overlay(time: float, to_sensor: np.ndarray) -> np.ndarray:
+        sums = grid.between(time - half, time + half)
+        return with_events(
+            image, cv2.warpPerspective(sums, np.linalg.inv(grid.from_sensor @ to_sensor), (width, height))
+        )
+
+    stretched = scaling(stream.facts.size[1] / width, stream.facts.size[0] / height)
+    panels = {
+        "before": overlay(stream.facts.span_us[0] + times[index] - times[0], stretched),
+        "after": overlay(times[index], take.recording.geometry.matrix),
+    }
+    if take.fit and take.fit.curve:
+        points = [((offset - take.fit.clock.offset_us) / 1e3, score) for offset, score in take.fit.curve]
+        panels["match against offset"] = plot(points, "ms", _PANEL_HEIGHT)
+    return side_by_side(panels, _PANEL_HEIGHT)

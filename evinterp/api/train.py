@@ -1,0 +1,168 @@
+"""`train`: fine-tunes the shipped weights on users' recordings."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from evinterp.api.pictures import save_picture, side_by_side
+from evinterp.api.pipeline import Weights
+from evinterp.errors import EvinterpError
+from evinterp.events import find_source
+from evinterp.files import PathLike, as_paths, check_input
+from evinterp.inference.jobs import Networks
+from evinterp.models.checkpoints import NETWORKS, check_network_name, read_header
+from evinterp.models.interpolator.network import Interpolator
+from evinterp.recording.inputs import Inputs
+from evinterp.recording.opening import open_recording
+from evinterp.recording.recording import Recording
+from evinterp.recording.tensors import to_images
+from evinterp.training.finetune.deblur import CLIP_FRAMES, ReblurTuning, SharpVideoTuning
+from evinterp.training.finetune.perceptual import Perceptual
+from evinterp.training.finetune.real_pairs import Part, split
+from evinterp.training.finetune.slowmo import OBJECTIVES, SlowmoTuning, with_adapter
+from evinterp.training.loop import Plan, Trainer, TrainState, check_run_outputs, log_path, rank
+from evinterp.video.images import list_images, natural_order
+
+RATE = 8e-4
+BLURRY_SHARE = 0.25  # of the period, from which an exposure counts as long
+_RECORDING_SUFFIXES = {".aedat4", ".h5", ".hdf5", ".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm"}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    output: Path
+    standing: TrainState  # held-out scores before and after, steps and seconds
+    picture: Path
+    log: Path
+    notes: list[str]
+
+
+def train(
+    recordings: PathLike | Sequence[PathLike] = (),
+    output: PathLike | None = None,
+    *,
+    model: str = "slowmo",
+    minutes: float | None = None,
+    steps: int | None = None,
+    objectives: str = ",".join(OBJECTIVES),
+    perceptual: bool = False,
+    seed: int = 0,
+    resume: bool = False,
+    overwrite: bool = False,
+    weights: Weights = (),
+    device: str = "auto",
+    progress: Callable[[float, TrainState], None] | None = None,
+    **inputs: Any,
+) -> Tuning:
+    """Writes the weights that score best on held-out frames, which may be those it began with."""
+    check_network_name(model)
+    chosen, plan = objectives.lower().replace(" ", "").split(","), Plan.checked(RATE, minutes, steps)
+    if not set(chosen) <= set(OBJECTIVES):
+        raise EvinterpError(f"--objectives {objectives}: use some of {','.join(OBJECTIVES)}")
+    if model != "slowmo" and (perceptual or set(chosen) != set(OBJECTIVES)):
+        raise EvinterpError("--objectives and --perceptual apply to --model slowmo only; leave them out")
+    takes, networks = _takes(as_paths(recordings), Inputs(**inputs)), Networks(weights, device)
+    path = Path(output or f"{takes[0].stem}-{model}.safetensors")
+    picture = path.with_name(path.name + ".png")
+    check_run_outputs(
+        path, [*networks.files, *(each for take in takes for each in take.paths)], overwrite, resume, picture
+    )
+    distance = Perceptual.download(networks.device) if perceptual else None
+    opened = [open_recording(take) for take in takes]
+    notes = [note for recording in opened for note in recording.notes]
+    if not any(recording.events for recording in opened):
+        chosen = [objective for objective in chosen if objective != "adapter"]
+        if not chosen:
+            raise EvinterpError(f"{opened[0].frames.path}: the adapter learns from events; pass --events too")
+    from_sharp = model == "deblur" and not _all_blurry(opened)
+    training, held_out = _split_all(opened, networks.device, CLIP_FRAMES if from_sharp else 3)
+    original = networks.load(NETWORKS[model])
+    network = with_adapter(original, opened) if isinstance(original, Interpolator) and "adapter" in chosen else original
+    trainer = Trainer(model, copy.deepcopy(network), path, read_header(networks.paths[model]).history, resume)
+    task: Any
+    with torch.no_grad():
+        if model == "slowmo":
+            task = SlowmoTuning(trainer.network, training, held_out, trainer.rng(seed), chosen, distance)
+            notes += [] if perceptual else ["trained without the perceptual loss, which --perceptual downloads"]
+        else:
+            task = (SharpVideoTuning if from_sharp else ReblurTuning)(training, held_out, trainer.rng(seed))
+            notes.append(
+                "trained on blur made from these frames, taken as sharp"
+                if from_sharp
+                else "trained by re-blurring consistency"
+            )
+    state = trainer.run(task, plan, progress)
+    if rank() == 0:
+        save_picture(picture, _comparison(task, original, trainer.best))
+    return Tuning(path, state, picture, log_path(path), notes)
+
+
+def _takes(paths: list[Path], given: Inputs) -> list[Inputs]:
+    files = [file for path in paths for file in _recordings_in(path)]
+    if files and given.frames is not None:
+        raise EvinterpError("both recordings and --frames give frames; pass one or the other")
+    if len(files) > 1 and (given.events is not None or given.timestamps is not None):
+        raise EvinterpError("--events and --timestamps belong to one video; pass that video alone")
+    takes = [replace(given, frames=file) for file in files] or [given]
+    for take in takes:
+        take.check()
+    return takes
+
+
+def _recordings_in(path: Path) -> list[Path]:
+    """A folder is one recording if it has the layout of one, and otherwise a collection."""
+    check_input(path)
+    if not path.is_dir() or find_source(path):
+        return [path]
+    found = natural_order(
+        file
+        for file in path.iterdir()
+        if file.suffix.lower() in _RECORDING_SUFFIXES or (file.is_dir() and find_source(file))
+    )
+    if not found and not list_images(path):
+        raise EvinterpError(f"{path}: no recordings here; pass a folder of AEDAT4, HDF5 or video files")
+    return found or [path]
+
+
+def _all_blurry(recordings: list[Recording]) -> bool:
+    def blurry(recording: Recording) -> bool:
+        exposures = recording.frames.exposures_us
+        return bool(
+            recording.events
+            and exposures is not None
+            and np.median(exposures) > BLURRY_SHARE * recording.timeline.period_us
+        )
+
+    kinds = {blurry(recording): recording.frames.path for recording in recordings}
+    if len(kinds) > 1:
+        raise EvinterpError(
+            f"{kinds[True]} has long exposures and {kinds[False]} does not; tune the deblurrer on one kind at a time"
+        )
+    return True in kinds
+
+
+def _split_all(recordings: list[Recording], device: torch.device, span: int) -> tuple[list[Part], list[Part]]:
+    training, held_out = [], []
+    for recording in recordings:
+        if len(recording.frames) < 2 * span:
+            raise EvinterpError(
+                f"{recording.frames.path}: {len(recording.frames)} frames are too few to train on and hold some "
+                f"out; {2 * span} are needed"
+            )
+        parts, held = split(recording, device, span)
+        training += parts
+        held_out.append(held)
+    return training, held_out
+
+
+@torch.no_grad()
+def _comparison(task: Any, before: Any, after: Any) -> np.ndarray:
+    (old, reference), (new, _) = task.comparison(before), task.comparison(after)
+    like = np.empty((*reference.shape[2:], 3), np.uint8)
+    columns = {"before": old, "after": new, "blurry input" if isinstance(task, ReblurTuning) else "truth": reference}
+    return side_by_side({title: np.vstack(to_images(crops, like)) for title, crops in columns.items()})

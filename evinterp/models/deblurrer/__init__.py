@@ -1,0 +1,1 @@
+"""The networks that restore an exposure and estimate its length."""

@@ -1,0 +1,170 @@
+"""Estimates how much of each frame period the shutter was open.
+
+The flow between frames gives the blur of a shutter that never closes, and each shorter blur predicts
+its own pattern of weakened frequencies. Scenes have grain and direction of their own, and cameras
+shake between frames, so a small network weighs how well each pattern fits each patch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from evinterp.ops.blur import PATCH, cepstra, log_power
+from evinterp.ops.imaging import length, luma, pixel_grid, sample, smooth, smooth_widely, squash
+from evinterp.ops.matching import FLOW_SCALE
+
+SHARES = torch.linspace(0, 1, 21)
+SHORTEST_SHARE = 0.18  # anything shorter is left alone, as sharp
+_LIKELY_SHARP = 0.35  # deblurring a sharp clip does more harm than leaving a faint blur
+_MOST_PATCHES = 96
+_SLOWEST = 1.5  # pixels a period
+_FLOORS = (0.02, 0.15)  # noise and imperfect flow fill a blur's spectral zeros to about this power
+_GRID = list(
+    product((0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 26), (-20, -10, -4, 0, 4, 10, 20))
+)  # along and across the motion
+
+
+@dataclass(frozen=True)
+class ShutterConfig:
+    width: int = 64
+
+
+class Moving(NamedTuple):
+    """A frame and its flows to the frames before and after, which span `periods` each."""
+
+    image: Tensor
+    backward: Tensor | None
+    forward: Tensor | None
+    periods: tuple[float, float] = (1, 1)
+
+
+class ShutterFeatures(NamedTuple):
+    patch: Tensor  # [patch, feature]
+    fits: Tensor  # [patch, share, feature]
+    moving: Tensor  # [patch]
+
+    @classmethod
+    def join(cls, parts: Sequence["ShutterFeatures"]) -> "ShutterFeatures":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def _at(field: Tensor, centres: Tensor) -> Tensor:
+    return sample(smooth_widely(field, 4), centres.T[None, :, None] / FLOW_SCALE)[0, :, 0].T
+
+
+def _motion(frame: Moving, centres: Tensor) -> tuple[Tensor, Tensor]:
+    """Velocity and acceleration, [patch, 2]."""
+    sides = zip((frame.backward, frame.forward), (-frame.periods[0], frame.periods[1]), strict=True)
+    steps = [_at(flow, centres) / periods for flow, periods in sides if flow is not None]
+    return (steps[0] + steps[-1]) / 2, steps[-1] - steps[0]
+
+
+def _spectra(image: Tensor, centres: Tensor) -> Tensor:
+    """Cut at whole pixels, since resampling would itself blur."""
+    positions = centres.round()[:, :, None, None] + pixel_grid(PATCH, PATCH, image.device) - PATCH // 2
+    return log_power(sample(luma(image), positions)[:, 0])
+
+
+def _aligned(spectra: Tensor, direction: Tensor) -> Tensor:
+    """The spectra at _GRID."""
+    axes = torch.stack([direction, direction.flip(1) * direction.new_tensor([-1, 1])], 2)
+    places = axes @ spectra.new_tensor(_GRID).T
+    places = places * (1 - 2 * (places[:, :1] < 0)) + places.new_tensor([0, PATCH // 2])[:, None]
+    return sample(smooth(torch.fft.fftshift(spectra, 1)[:, None]), places[:, :, None])[:, 0, 0]
+
+
+class _Band:
+    """The frequencies that are fitted, and how much of a spectrum each blur explains there."""
+
+    def __init__(self, device: torch.device) -> None:
+        axes = torch.fft.rfftfreq(PATCH, device=device), torch.fft.fftfreq(PATCH, device=device)
+        frequency = torch.stack(torch.meshgrid(*axes, indexing="xy"))
+        ring = (length(frequency)[0] * PATCH).round().long()
+        self.mask = (ring >= 2) & (ring <= PATCH // 4)
+        self._frequency, self._weight = frequency[:, self.mask], ring[self.mask].rsqrt()
+        rings = F.one_hot(ring[self.mask] - 2).float()
+        angles = torch.atan2(*self._frequency)[:, None] * torch.arange(2, 12, 2, device=device)
+        # What the scene itself may account for: its contrast; its fall with frequency; its edges' directions.
+        scenes = rings.sum(1, keepdim=True), rings, torch.cat([rings, angles.sin(), angles.cos()], 1)
+        self._scenes = [torch.linalg.qr(scene * self._weight[:, None]).Q for scene in scenes]
+
+    def blur(self, velocity: Tensor, floor: float) -> Tensor:
+        cycles = (velocity @ self._frequency)[:, None] * SHARES.to(velocity)[:, None]
+        return (cycles.sinc().square() + floor).log()
+
+    def gains(self, spectra: Tensor, blur: Tensor, scenes: slice) -> list[Tensor]:
+        residue = (spectra[:, None, self.mask] - blur) * self._weight
+        total = residue.square().sum(2)
+        misfits = [(total - (residue @ scene).square().sum(2)).clamp(min=0) + 1 for scene in self._scenes[scenes]]
+        return [squash((misfit[:, :1] / misfit).log(), 0.1) for misfit in misfits]
+
+
+def _dips(spectra: Tensor, velocity: Tensor) -> list[Tensor]:
+    """The cepstrum at each blur's end-to-end vector, and its least values near there."""
+    exact = cepstra(spectra)[:, None]
+    lags = (velocity[:, :, None] * SHARES.to(velocity))[:, :, None]
+    lowest = [-F.max_pool2d(-exact, side, 1, side // 2) for side in (3, 7)]
+    values = sample(torch.cat([exact, *lowest], 1), lags + PATCH // 2, "zeros")[:, :, 0]
+    return list(squash(values, 0.08).unbind(1))
+
+
+def shutter_features(before: Moving | None, frame: Moving, after: Moving | None) -> ShutterFeatures:
+    """About the frame's most textured moving patches. The frame must have a flow to each neighbour given."""
+    device, hop = frame.image.device, PATCH // 2
+    rows, columns = (max(extent // hop - 1, 1) for extent in frame.image.shape[2:])
+    centres = (pixel_grid(rows, columns, device)[0].flatten(1).T + 1) * hop
+    texture = _at(F.avg_pool2d((luma(frame.image) - smooth_widely(luma(frame.image), 2)).abs(), FLOW_SCALE), centres)
+    moving = _motion(frame, centres)[0].norm(dim=1) > _SLOWEST
+    chosen = (texture[:, 0] + moving).topk(min(_MOST_PATCHES, (2 * len(centres) + 2) // 3)).indices
+    centres, band = centres[chosen], _Band(device)
+    spectra, (velocity, acceleration) = _spectra(frame.image, centres), _motion(frame, centres)
+    speed, direction = velocity.norm(dim=1, keepdim=True), F.normalize(velocity)
+    own, blurs = _aligned(spectra, direction), [band.blur(velocity, floor) for floor in _FLOORS]
+    fits = [gain for blur in blurs for gain in band.gains(spectra, blur, slice(1, 3))] + _dips(spectra, velocity)
+    fits += [squash(speed * SHARES.to(device), 6), SHARES.to(device).expand(len(speed), -1) * 2 - 1]
+    patch = [(own - own.mean(1, keepdim=True)) / 2, own.mean(1, keepdim=True) / 2, *_compared(acceleration, velocity)]
+    patch += [squash(speed, 8), (speed + 1).log()]
+    # The same piece of the scene, in a frame that moved differently, differs only by its blur.
+    for other, flow in (before, frame.backward), (after, frame.forward):
+        there = centres if flow is None else centres + _at(flow, centres)
+        difference, speeds = spectra - _spectra((other or frame).image, there), _motion(other or frame, there)[0]
+        fits += band.gains(difference, blurs[0] - band.blur(speeds, _FLOORS[0]), slice(0, 2))
+        patch += [_aligned(difference, direction), *_compared(speeds - velocity, velocity)]
+    return ShutterFeatures(torch.cat(patch, 1), torch.stack(fits, 2), moving[chosen])
+
+
+def _compared(vector: Tensor, velocity: Tensor) -> list[Tensor]:
+    """A vector's parts along and across the velocity, relative to the speed."""
+    along, across = (vector * velocity).sum(1), vector[:, 0] * velocity[:, 1] - vector[:, 1] * velocity[:, 0]
+    parts = torch.stack([along, across], 1) / (velocity.square().sum(1, keepdim=True) + 1)
+    return [squash(parts, 0.3), squash(parts.abs(), 0.3)]
+
+
+class ShutterReader(nn.Module):
+    def __init__(self, config: ShutterConfig) -> None:
+        super().__init__()
+        self.config, width = config, config.width
+        self.patch = nn.Sequential(nn.Linear(3 * len(_GRID) + 15, width), nn.GELU(), nn.Linear(width, width), nn.GELU())
+        self.context, self.fits = nn.Linear(width, width), nn.Linear(13, width)
+        self.vote = nn.Sequential(nn.GELU(), nn.Linear(width, width), nn.GELU(), nn.Linear(width, 1))
+        self.readout = nn.Linear(width, 1)
+        self.prior = nn.Parameter(torch.zeros(len(SHARES)))
+
+    def forward(self, inputs: ShutterFeatures) -> Tensor:
+        """Log probabilities of SHARES: the patches' votes, each weighted by how telling it is."""
+        patch = self.patch(inputs.patch)
+        votes = self.vote(self.context(patch)[..., None, :] + self.fits(inputs.fits))[..., 0].float()
+        weight = F.softplus(self.readout(patch).float()) * inputs.moving[..., None]
+        return (10 * (votes * weight).sum(-2) / (weight.sum(-2) + 1) + self.prior).log_softmax(-1)
+
+
+def likeliest_share(log_probabilities: Tensor) -> Tensor:
+    """The median; 0 if the frames may well be sharp."""
+    cumulative, shares = log_probabilities.exp().cumsum(-1), SHARES.to(log_probabilities)
+    median = shares[(cumulative < 0.5).sum(-1)]
+    return median * (cumulative[..., (shares < SHORTEST_SHARE).sum() - 1] < _LIKELY_SHARP)

@@ -1,0 +1,55 @@
+"""The steps that bring a weight file of any earlier format to the current one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from torch import Tensor
+from torch.nn import functional as F
+
+
+@dataclass
+class StoredNetwork:
+    name: str
+    sizes: dict[str, int]
+    tensors: dict[str, Tensor]
+    idle_stages: set[str] = field(default_factory=set)  # added since; newly made, they change nothing
+
+    def add_inputs(self, layer: str, count: int) -> None:
+        """Appends input channels that the layer ignores."""
+        self.tensors[layer] = F.pad(self.tensors[layer], (0, 0, 0, 0, 0, count))
+
+
+def _add_event_lock_and_fusion(stored: StoredNetwork) -> None:
+    if stored.name == "slowmo":
+        stored.sizes |= {"flow_levels": 2, "lock_width": 24, "lock_pairs": 1}
+        stored.idle_stages.add("lock")
+        stored.add_inputs("synthesis.trunk.entry.weight", 1)
+        stored.add_inputs("synthesis.trunk.context.weight", 3)
+    elif stored.name == "deblur":
+        stored.sizes |= {"fusion_width": 32, "fusion_pairs": 2}
+        stored.idle_stages.add("fusion")
+        for stage in ("coarse", "fine.0", "fine.1"):
+            stored.add_inputs(f"{stage}.trunk.context.weight", 9)
+
+
+def _add_adapter(stored: StoredNetwork) -> None:
+    if stored.name == "slowmo":
+        stored.sizes = {"flow_levels": 2} | stored.sizes | {"adapter_width": 32, "adapter_pairs": 0}
+
+
+def current_size_name(name: str) -> str:
+    return name.replace("_pairs", "_blocks").replace("path_", "trajectory_")
+
+
+def _rename(stored: StoredNetwork) -> None:
+    stored.sizes = {current_size_name(name): size for name, size in stored.sizes.items()}
+    stored.tensors = {key.replace("path.", "trajectory."): value for key, value in stored.tensors.items()}
+
+
+_STEPS: tuple[Callable[[StoredNetwork], None], ...] = _add_event_lock_and_fusion, _add_adapter, _rename
+FORMAT_VERSION = len(_STEPS) + 1
+
+
+def migrate(stored: StoredNetwork, version: int) -> None:
+    for step in _STEPS[version - 1 :]:
+        step(stored)

@@ -1,0 +1,1 @@
+"""Opens users' files as one aligned recording, and turns it into tensors."""

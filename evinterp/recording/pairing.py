@@ -1,0 +1,174 @@
+"""Puts frames and events on one clock and one grid, from what is stated and from the content."""
+
+import zlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evinterp.alignment.calibration import Calibration
+from evinterp.alignment.clock import Clock
+from evinterp.alignment.geometry import Geometry
+from evinterp.alignment.refinement import Fit
+from evinterp.alignment.signals import VideoSignal, scaling, shrunk
+from evinterp.alignment.solver import Solver, Unaligned
+from evinterp.errors import EvinterpError
+from evinterp.events.stream import EventStream
+from evinterp.media import Frames
+from evinterp.recording.inputs import HIGHEST_CAPTURE_RATE, Inputs
+from evinterp.recording.recording import Recording
+from evinterp.timeline import Timeline, parse_rate
+
+
+@dataclass(frozen=True)
+class Take:
+    """A whole recording, with how it was aligned if it has events."""
+
+    recording: Recording
+    calibration: Calibration | None = None
+    fit: Fit | None = None
+
+
+def video_times(inputs: Inputs, frames: Frames) -> np.ndarray:
+    """Real time since the first frame. Even stamps are made exact, as containers round them."""
+    timeline = Timeline(frames.times_us, frames.rate)
+    exact = timeline.even and frames.rate
+    times = np.arange(len(frames)) * timeline.period_us if exact else frames.times_us - frames.times_us[0]
+    if inputs.capture_fps is not None:
+        times = times * float(timeline.rate / parse_rate("--capture-fps", inputs.capture_fps, HIGHEST_CAPTURE_RATE))
+    return np.rint(times).astype(np.int64)
+
+
+def _is_export(video: Frames, own: Frames) -> bool:
+    """Whether a video holds the same pictures as the event file's own frames."""
+    if len(video) != len(own) or video.size != own.size:
+        return False
+    first, second = (shrunk(next(frames.read(0, 1)).mean(2, dtype=np.float32), 64).ravel() for frames in (video, own))
+    return bool(min(first.std(), second.std()) < 1 or np.corrcoef(first, second)[0, 1] > 0.9)
+
+
+class Pairing:
+    """Decides what is known about frames and events, and has the rest found."""
+
+    def __init__(
+        self, inputs: Inputs, frames: Frames, stream: EventStream, saved: Calibration | None, notes: list[str]
+    ) -> None:
+        self.inputs, self.frames, self.stream, self.saved, self.notes = inputs, frames, stream, saved, notes
+        own = stream.source.frames
+        self.own = own if own and (own is frames or _is_export(frames, own)) else None
+        checksum = zlib.crc32(next(frames.read(0, 1)).tobytes())
+        self.identity = f"{len(frames)}-{checksum:08x}-{stream.facts.count}-{stream.facts.span_us[0]}"
+        if saved and (saved.frame_size != frames.size or any(np.subtract(stream.facts.size, saved.sensor_size) > 0)):
+            sizes = "{}x{} frames and a {}x{} sensor".format(*saved.frame_size[::-1], *saved.sensor_size[::-1])
+            raise EvinterpError(
+                f"{inputs.calibration}: made for {sizes}, which these are not; run `evinterp align` on these files"
+            )
+
+    def take(self, listed: np.ndarray | None) -> Take:
+        times, clock = self._known_times(listed)
+        fit = self._fit(times, clock)
+        geometry = fit.geometry if fit else self._assumed_geometry()
+        clock = fit.clock if fit else clock or Clock(self.stream.facts.span_us[0])
+        exposures = (self.own or self.frames).exposures_us
+        recording = Recording(
+            replace(self.frames, times_us=clock.to_events(times), exposures_us=exposures),
+            self.frames,
+            self.stream,
+            geometry,
+            self.notes,
+        )
+        confidence = round(fit.agreement.correlation, 3) if fit else None
+        return Take(
+            recording,
+            Calibration(self.frames.size, self.stream.facts.size, geometry, clock, self.identity, confidence),
+            fit,
+        )
+
+    def _known_times(self, listed: np.ndarray | None) -> tuple[np.ndarray, Clock | None]:
+        """Frame times from the first frame, and their place on the events' clock if anything says it."""
+        inputs, times = self.inputs, video_times(self.inputs, self.frames)
+        if inputs.offset is not None:
+            return times, Clock(self.stream.facts.span_us[0] + inputs.offset * 1e6)
+        if listed is None and self.own:
+            listed = self.own.times_us
+            if self.own is not self.frames:
+                self.notes.append(f"frame times taken from {self.stream.path.name}")
+        if listed is None and inputs.align and (listed := self._trigger_times(times)) is not None:
+            self.notes.append(f"frame times taken from {len(listed)} trigger events")
+        same_take = self.saved.clock if self.saved and self.saved.take == self.identity else None
+        return (times, same_take) if listed is None else (listed - listed[0], same_take or Clock(int(listed[0])))
+
+    def _trigger_times(self, times: np.ndarray) -> np.ndarray | None:
+        """Triggers, if there is one per frame and they are spaced as the frames are, at whatever rate."""
+        triggers = np.unique(np.array(self.stream.source.triggers_us, np.int64))
+        if len(triggers) != len(times) or len(times) < 3:
+            return None
+        ratios = np.diff(triggers) / np.diff(times)
+        return triggers if ratios.max() < 1.2 * ratios.min() else None
+
+    def _assumed_geometry(self) -> Geometry:
+        if self.saved:
+            return self.saved.geometry
+        (height, width), sensor = self.frames.size, self.stream.facts.size
+        unstated = (
+            self.stream.source.size is None
+            and sensor[0] <= height < 1.1 * sensor[0]
+            and sensor[1] <= width < 1.1 * sensor[1]
+        )
+        return Geometry(
+            None if sensor == (height, width) or unstated else scaling(sensor[1] / width, sensor[0] / height)
+        )
+
+    def _fit(self, times: np.ndarray, clock: Clock | None) -> Fit | None:
+        """None where the inputs are to be trusted as they are."""
+        inputs, assumed = self.inputs, self._assumed_geometry()
+        one_sensor = self.own is not None and self.stream.source.one_sensor and assumed.to_sensor is None
+        untouched = inputs.timestamps is None and inputs.offset is None
+        stamped = one_sensor and untouched and self.own is not None and self.own.exposures_us is not None
+        if (
+            not inputs.align
+            or stamped
+            or (clock and (len(times) < 2 or (self.saved and self.saved.take == self.identity and untouched)))
+        ):
+            return None
+        try:
+            if len(times) < 2:
+                raise Unaligned("one frame shows no motion")
+            solver = Solver(VideoSignal(self.frames, times), self.stream)
+            fit = None
+            if clock and (self.saved or assumed.to_sensor is None) and clock.shared(solver.video, self.stream):
+                remapped = self.stream.facts.pitch is not None  # from a second camera, by someone's calibration
+                fit = solver.check(clock, assumed, may_move=not self.saved and (remapped or not one_sensor))
+            if fit is None and one_sensor and untouched:
+                return None
+            fit = fit or self._search(solver, clock)
+        except Unaligned as cause:
+            remedy = "check that they are one take, or pass --offset or --timestamps with --calibration or --no-align"
+            raise EvinterpError(
+                f"{self.frames.path} and {self.stream.path} cannot be aligned: {cause}; {remedy}"
+            ) from None
+        self._report(fit, clock)
+        return fit
+
+    def _search(self, solver: Solver, clock: Clock | None) -> Fit:
+        geometry = self.saved.geometry if self.saved else None
+        try:
+            return solver.find(clock, geometry)
+        except Unaligned:
+            if clock is None:
+                raise
+            return solver.find(None, geometry)
+
+    def _report(self, fit: Fit, given: Clock | None) -> None:
+        if given is None:
+            lead = (fit.clock.offset_us - self.stream.facts.span_us[0]) / 1e6
+            self.notes.append(
+                f"aligned from the content: the first frame is {lead:+.4f} s from the first event (match "
+                f"{fit.agreement.correlation:.2f})"
+            )
+        elif fit.clock != given:
+            self.notes.append(
+                f"frame times moved by {(fit.clock.offset_us - given.offset_us) / 1e3:+.2f} ms, "
+                "where the events fit clearly better"
+            )
+        if given and not self.saved and fit.geometry.to_sensor is not None:
+            self.notes.append("the events' place in the picture was found from the content")

@@ -1,0 +1,62 @@
+"""A recording: frames and, optionally, events on the same clock with a known place in the picture."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from evinterp.alignment.geometry import Geometry
+from evinterp.errors import EvinterpError
+from evinterp.events.stream import EventStream
+from evinterp.media import Frames
+from evinterp.timeline import LONGEST_GAP, Timeline
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`frames.times_us` are on the events' clock; `playback` has the same frames as their file times them."""
+
+    frames: Frames
+    playback: Frames
+    events: EventStream | None = None
+    geometry: Geometry = Geometry()
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        timeline = Timeline(self.frames.times_us, self.frames.rate)
+        if not timeline.even and np.diff(self.frames.times_us).max() > LONGEST_GAP * timeline.period_us:
+            raise EvinterpError(
+                f"{self.frames.path}: a pause of over {LONGEST_GAP} frame periods; "
+                "choose one side of it with --start or --end"
+            )
+        return timeline
+
+    def between(self, start_s: float | None, end_s: float | None) -> "Recording":
+        """The frames shown from `start_s` up to `end_s`, counting from the first."""
+        shown = (self.playback.times_us - self.playback.times_us[0]) / 1e6
+        # Half a millisecond allows for containers that round their stamps.
+        first, stop = np.searchsorted(shown + 5e-4, [start_s or 0, np.inf if end_s is None else end_s]).tolist()
+        if first >= stop:
+            raise EvinterpError(
+                f"{self.frames.path}: no frames between --start and --end; its frames run from 0 to {shown[-1]:.3f} s"
+            )
+        return self.select(range(first, stop))
+
+    def without_events(self) -> "Recording":
+        return replace(self, events=None)
+
+    def select(self, indices: range) -> "Recording":
+        return replace(self, frames=_selected(self.frames, indices), playback=_selected(self.playback, indices))
+
+
+def _selected(frames: Frames, indices: range) -> Frames:
+    def read(start: int, stop: int) -> Iterator[np.ndarray]:
+        wanted = indices[start:stop]
+        return islice(frames.read(wanted[0], wanted[-1] + 1), 0, None, wanted.step) if wanted else iter(())
+
+    exposures = None if frames.exposures_us is None else frames.exposures_us[indices]
+    rate = frames.rate and frames.rate / indices.step
+    return replace(frames, times_us=frames.times_us[indices], read=read, exposures_us=exposures, rate=rate)

@@ -1,0 +1,87 @@
+"""A recording's frames and events as the tensors that the networks take, and the way back."""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from evinterp.models.interpolator.pair import SIZE_MULTIPLE
+from evinterp.ops.event_maps import CONTEXT, EventBlock, EventMaps, SensorView, binned_counts, event_maps
+from evinterp.recording.recording import Recording
+
+_MAP_PIXELS = 16_000_000
+
+
+def padded_size(size: Sequence[int]) -> tuple[int, int]:
+    return size[0] + -size[0] % SIZE_MULTIPLE, size[1] + -size[1] % SIZE_MULTIPLE
+
+
+def to_tensor(image: np.ndarray, device: torch.device) -> Tensor:
+    """[1, channel, height, width] in [0, 1], with the last row and column repeated up to `padded_size`."""
+    planes = torch.tensor(
+        image.transpose(2, 0, 1).astype(np.uint8 if image.dtype == np.uint8 else np.float32, "C"), device=device
+    )
+    height, width = padded_size(image.shape)
+    return F.pad(
+        planes[None] / np.iinfo(image.dtype).max, (0, width - image.shape[1], 0, height - image.shape[0]), "replicate"
+    )
+
+
+def to_images(tensor: Tensor, like: np.ndarray) -> list[np.ndarray]:
+    """Arrays with the size and type of `like`."""
+    top = np.iinfo(like.dtype).max
+    scaled = (tensor[..., : like.shape[0], : like.shape[1]] * top).add_(0.5).clamp_(0, top)
+    planes = scaled.to(torch.uint8 if top == 255 else torch.int32).cpu().numpy().astype(like.dtype, copy=False)
+    return [cv2.merge(list(each)).reshape(like.shape) for each in planes]
+
+
+class EventTensors:
+    """A recording's events, as maps on its padded frames."""
+
+    def __init__(self, recording: Recording, device: torch.device) -> None:
+        assert recording.events is not None
+        self.stream, self.device, self._inverted = recording.events, device, recording.geometry.inverted
+        facts, size = self.stream.facts, recording.frames.size
+        to_sensor = recording.geometry.to_sensor
+        same_grid = to_sensor is None and facts.pitch is None and facts.size == size
+        matrix = None if to_sensor is None else torch.tensor(to_sensor, dtype=torch.float32)
+        self.view = SensorView(
+            padded_size(size), padded_size(size) if same_grid else facts.size, device, matrix, facts.pitch
+        )
+        if facts.pitch is not None and to_sensor is None:  # remapped events may fill only part of the frame
+            outline = cv2.convexHull(np.argwhere(facts.activity)[:, ::-1].astype(np.int32))
+            seen = cv2.fillConvexPoly(np.zeros(padded_size(size), np.uint8), outline, 1)
+            self.view.coverage *= torch.tensor(seen, device=device)
+        self.view.coverage[..., size[0] :, :] = 0
+        self.view.coverage[..., size[1] :] = 0
+
+    def maps(self, origin_us: int, period_us: float, times: Sequence[float]) -> EventMaps:
+        """The maps at `times`, which count periods from `origin_us`."""
+        blocks = self._blocks(origin_us, period_us, min(times) - CONTEXT, max(times) + CONTEXT)
+        return event_maps(blocks, times, self.view)
+
+    def maps_in_turn(self, origin_us: int, period_us: float, times: list[float]) -> Iterator[EventMaps]:
+        """As `maps`, one time after another, so that large frames need little memory."""
+        step = max(1, _MAP_PIXELS // self.view.coverage.numel())
+        for first in range(0, len(times), step):
+            asked = sorted({min(times), *times[first : first + step], max(times)})
+            maps = self.maps(origin_us, period_us, asked)
+            for row in map(asked.index, times[first : first + step]):
+                view = maps.rows(row, row + 1)
+                yield view if len(times) <= step else view.each(torch.clone)  # a view keeps all the rows alive
+            del maps, view  # before the next are made
+
+    def counts(self, origin_us: int, period_us: float, edges: Sequence[float]) -> Tensor:
+        """The events in bins whose `edges` count periods from `origin_us`."""
+        return binned_counts(self._blocks(origin_us, period_us, edges[0], edges[-1]), edges, self.view)
+
+    def _blocks(self, origin_us: int, period_us: float, start: float, end: float) -> Iterator[EventBlock]:
+        start_us, end_us = (origin_us + round(time * period_us) for time in (start, end))
+        for events in self.stream.between(start_us, end_us):
+            time = (events.t - origin_us).astype(np.float32)
+            time /= np.float32(period_us)
+            columns = time, events.x, events.y, events.p != self._inverted
+            yield EventBlock(*(torch.from_numpy(column).to(self.device) for column in columns))

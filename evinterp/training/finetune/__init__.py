@@ -1,0 +1,1 @@
+"""Training on users' recordings, which have no high-speed truth."""

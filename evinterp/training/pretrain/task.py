@@ -1,0 +1,56 @@
+"""Batches of generated scenes for any of the networks, and held-out ones to score it on."""
+
+from collections import defaultdict
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from torch import Tensor
+
+from evinterp.simulation.rng import Rng
+from evinterp.training.loop import Scores
+from evinterp.training.pool import Pool
+from evinterp.training.pretrain import deblur_scenes, reconciler_scenes, shutter_scenes, slowmo_scenes
+from evinterp.training.pretrain.material import Material
+
+RECIPES: dict[str, ModuleType] = {
+    "slowmo": slowmo_scenes,
+    "deblur": deblur_scenes,
+    "reconciler": reconciler_scenes,
+    "shutter": shutter_scenes,
+}
+VALIDATION_SEED = 2**31
+VALIDATION_SIZE = 128
+POOL_PIXELS = 300 * 128**2
+
+
+class SimulatedTask:
+    """Draws batches from a pool of recent scenes, each of which serves about `reuse` times."""
+
+    def __init__(self, name: str, material: Material, rng: Rng, size: int, batch: int, reuse: float) -> None:
+        self.recipe, self.rng = RECIPES[name], rng
+        self.batch = batch
+        self._pool = Pool(
+            partial(self.recipe.make_examples, rng, material, size),
+            rng,
+            reuse,
+            max(4 * batch, POOL_PIXELS // size**2),
+        )
+        self._held_out: list[Any] = []
+
+    def loss(self, network: Any) -> Tensor:
+        examples = self._pool.draw(self.batch)
+        return self.recipe.supervised_loss(network, self.recipe.make_batch(self.rng, examples))
+
+    def hold_out(self, material: Material, scenes: int, size: int) -> None:
+        rng = Rng(VALIDATION_SEED, self.rng.device)
+        self._held_out = [
+            rng.choice(self.recipe.make_examples(rng, material, min(size, VALIDATION_SIZE))) for _ in range(scenes)
+        ]
+
+    def validate(self, network: Any) -> Scores:
+        found = defaultdict[str, list[float]](list)
+        for first in range(0, len(self._held_out), 8):
+            for name, values in self.recipe.score(network, self._held_out[first : first + 8]).items():
+                found[name] += values.tolist()
+        return {name: sum(values) / len(values) for name, values in found.items()}
