@@ -1,15 +1,19 @@
-"""Checks on input and output paths, and writes that never leave a half-made file under its final name."""
+"""Checks on input and output paths. Every file that a command writes goes through `Output`."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from evinterp.errors import EvinterpError
 
 PathLike = str | os.PathLike[str]
+
+_NUMBERED_FRAME = re.compile(r"\d{8}\.png")
 
 
 def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -17,7 +21,7 @@ def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
 
 
 def check_input(path: Path) -> None:
-    if not path.exists():
+    if not os.path.exists(path):
         raise EvinterpError(f"{path}: no such file; check the path")
     if not os.access(path, os.R_OK):
         raise EvinterpError(f"{path}: not readable; check its permissions")
@@ -25,42 +29,109 @@ def check_input(path: Path) -> None:
         raise EvinterpError(f"{path}: the file is empty; record or copy it again")
 
 
-def check_output(path: Path, inputs: Iterable[Path | None], overwrite: bool, folder: bool = False) -> None:
-    """Refuses an output that would replace an input, or anything else without leave."""
-    if path.exists():
-        for source in filter(None, inputs):
-            if source.exists() and (path.samefile(source) or path.resolve() in source.resolve().parents):
-                raise EvinterpError(f"{path}: this would replace the input {source}; choose another --output")
-        if path.is_dir() != folder:
-            remedy = "name a file" if path.is_dir() else "name a folder"
-            raise EvinterpError(f"{path}: is {'a folder' if path.is_dir() else 'a file'}; {remedy} with --output")
-        if not overwrite and not (folder and not any(path.iterdir())):
-            raise EvinterpError(f"{path}: already exists; pass --overwrite or choose another --output")
-    parent = next(parent for parent in path.absolute().parents if parent.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise EvinterpError(f"{path}: cannot write in {parent}; choose another --output")
+class Output:
+    """A file, or a folder of numbered frames, that gets its name only when it is whole.
 
+    It never replaces an input, and without `overwrite` it replaces nothing, not even what appears during the run.
+    """
 
-@contextmanager
-def scratch_beside(path: Path) -> Iterator[Path]:
-    """A hidden folder on the same disk as `path`, removed afterwards."""
-    try:
-        path.absolute().parent.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=path.absolute().parent))
+    def __init__(self, path: Path, inputs: Iterable[Path], overwrite: bool, folder: bool = False) -> None:
+        self.path, self.folder, self._may_replace = path, folder, overwrite
+        # Links and `..` are resolved once, so that the place checked is the place written.
+        self._target = target = Path(os.path.realpath(path))
+        self.protect(inputs)
+        with self._reporting():
+            if target.exists() and not (target.is_dir() if folder else target.is_file()):
+                kind = "a folder" if target.is_dir() else "a file" if target.is_file() else "a device or pipe"
+                raise EvinterpError(f"{path}: is {kind}; name a {'folder' if folder else 'file'} with --output")
+            if os.path.lexists(target) and not overwrite and not (target.is_dir() and not any(target.iterdir())):
+                raise EvinterpError(f"{path}: already exists; pass --overwrite or choose another --output")
+            home = next(each for each in (self._home, *self._home.parents) if each.exists())
+        if not home.is_dir() or not os.access(home, os.W_OK):
+            raise EvinterpError(f"{path}: cannot write in {home}; choose another --output")
+
+    def protect(self, inputs: Iterable[Path], images: Iterable[Path] = ()) -> None:
+        """Refuses to replace any of these files, or to add a picture among `images`, which are a recording's frames."""
+        images = list(images)
+        if os.path.exists(self._target):
+            for source in (*inputs, *images):
+                places = {source, *Path(os.path.realpath(source)).parents, source.parent} if self.folder else {source}
+                if any(_same(self._target, place) for place in places):
+                    raise EvinterpError(f"{self.path}: this would replace the input {source}; choose another --output")
+        if self._target.suffix.lower() == ".png":
+            for folder in {image.parent for image in images}:
+                if _same(self._target.parent, folder):
+                    raise EvinterpError(
+                        f"{self.path}: would become one of the frames in {folder}; choose an --output elsewhere"
+                    )
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A hidden path on the output's disk. What is neither published nor set aside is removed afterwards."""
+        with self._reporting():
+            self._home.mkdir(parents=True, exist_ok=True)
+            scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=self._home))
+            try:
+                yield scratch / ("frames" if self.folder else self.path.name)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """A draft that is published if the block finishes."""
+        with self.draft() as draft:
+            yield draft
+            self.publish(draft)
+
+    def publish(self, draft: Path) -> None:
         try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-    except OSError as error:
-        cause = error.strerror or error
-        raise EvinterpError(
-            f"{path}: could not be written ({cause}); free some space or choose another --output"
-        ) from error
+            if self.folder:
+                self._publish_frames(draft)
+            else:
+                if not self._may_replace:
+                    self._target.touch(exist_ok=False)  # takes the name in one step, on any file system
+                draft.replace(self._target)
+        except (FileExistsError, IsADirectoryError):
+            kept = self.set_aside(draft, "new")
+            raise EvinterpError(f"{self.path}: appeared during the run and was kept; the result is {kept}") from None
+        self._may_replace = True  # training saves again and again
+
+    def set_aside(self, draft: Path, label: str) -> Path:
+        """Gives a draft an unused name beside the output, as `slow.partial.mp4`."""
+        stem, suffix = (self._target.name, "") if self.folder else (self._target.stem, self._target.suffix)
+        names = (self._target.with_name(f"{stem}.{label}{number or ''}{suffix}") for number in count())
+        return draft.replace(next(name for name in names if not os.path.lexists(name)))
+
+    def _publish_frames(self, draft: Path) -> None:
+        """An earlier run's frames go; anything else in the folder stays."""
+        if not os.path.lexists(self._target):
+            draft.replace(self._target)
+            return
+        self._target.mkdir(exist_ok=True)  # raises if a file has taken the name
+        earlier = [file for file in self._target.iterdir() if _NUMBERED_FRAME.fullmatch(file.name.lower())]
+        if (earlier and not self._may_replace) or any(file.is_dir() for file in earlier):
+            raise FileExistsError
+        for file in earlier:
+            file.unlink()
+        for file in draft.iterdir():
+            file.replace(self._target / file.name)
+
+    @property
+    def _home(self) -> Path:
+        """Where drafts go. An existing folder may be a disk of its own."""
+        return self._target if self.folder and self._target.is_dir() else self._target.parent
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise EvinterpError(
+                f"{self.path}: could not be written ({error.strerror or error}); "
+                "check the name and the free space, or choose another --output"
+            ) from error
 
 
-@contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` if the block finishes."""
-    with scratch_beside(path) as folder:
-        yield folder / path.name
-        (folder / path.name).replace(path)
+def _same(first: Path, second: Path) -> bool:
+    """By identity, which sees through hard links and through file systems that ignore case."""
+    return os.path.exists(first) and os.path.exists(second) and first.samefile(second)

@@ -55,6 +55,7 @@ class Frames:
     display: DisplayInfo = DisplayInfo()
     timed: bool = True  # False for images whose times are only assumed
     has_sound: bool = False
+    files: Sequence[Path] = ()  # the images, where each frame is a file
 
     def __post_init__(self) -> None:
         check_size(self.path, self.size)

@@ -10,7 +10,7 @@ import numpy as np
 from evinterp.alignment.clock import Clock
 from evinterp.alignment.geometry import Geometry
 from evinterp.errors import EvinterpError
-from evinterp.files import check_input, staged
+from evinterp.files import check_input
 
 FORMAT_VERSION = 1
 LARGEST_FILE = 2**20
@@ -37,8 +37,7 @@ class Calibration:
             "drift": self.clock.drift,
             "confidence": self.confidence,
         }
-        with staged(path) as draft:
-            draft.write_text(json.dumps(content, indent=2) + "\n")
+        path.write_text(json.dumps(content, indent=2) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> "Calibration":

@@ -11,7 +11,7 @@ from evinterp.alignment.calibration import Calibration
 from evinterp.alignment.signals import EventGrid, scaling
 from evinterp.api.pictures import plot, save_picture, side_by_side, with_events
 from evinterp.errors import EvinterpError
-from evinterp.files import PathLike, check_output
+from evinterp.files import Output, PathLike
 from evinterp.recording.inputs import Inputs
 from evinterp.recording.opening import open_take
 from evinterp.recording.pairing import Take
@@ -35,15 +35,17 @@ def align(
     given = Inputs(frames, events, **inputs)
     given.check()
     path = Path(output or f"{given.stem}-calibration.json")
-    picture = path.with_suffix(".png")
     if path.suffix.lower() != ".json":
         raise EvinterpError(f"{path}: a calibration is JSON; end the name with .json")
-    for each in (path, picture):
-        check_output(each, given.paths, overwrite)
+    picture = path.with_suffix(".png")
+    saved, drawn = (Output(each, given.paths, overwrite) for each in (path, picture))
     take = open_take(given)
+    take.recording.protect_from(saved, drawn)
     assert take.calibration and take.recording.events
-    save_picture(picture, _picture(take))
-    take.calibration.save(path)
+    image = _picture(take)
+    with saved.staged() as draft:
+        take.calibration.save(draft)
+    save_picture(drawn, image)
     offset = (take.calibration.clock.offset_us - take.recording.events.facts.span_us[0]) / 1e6
     return Alignment(offset, take.calibration, path, picture, take.recording.notes)
 

@@ -14,7 +14,7 @@ from evinterp.api.metrics import Scorer
 from evinterp.api.pictures import save_picture, side_by_side
 from evinterp.api.pipeline import Weights
 from evinterp.errors import EvinterpError
-from evinterp.files import PathLike, check_output
+from evinterp.files import Output, PathLike
 from evinterp.inference.deblurring import Deblurring
 from evinterp.inference.jobs import Networks, Shutter
 from evinterp.inference.slow_motion import SlowMotion
@@ -64,8 +64,9 @@ def evaluate(
     networks, picture = Networks(weights, device), Path(output or f"{given.stem}-eval.png")
     if picture.suffix.lower() != ".png":
         raise EvinterpError(f"{picture}: the comparison is a PNG picture; end the name with .png")
-    check_output(picture, [*given.paths, *networks.files], overwrite)
+    comparison = Output(picture, [*given.paths, *networks.files], overwrite)
     recording, step = open_recording(given), skip + 1
+    recording.protect_from(comparison)
     if len(recording.frames) < (needed := step + 1 if model == "slowmo" else 2 * step):
         raise EvinterpError(
             f"{recording.frames.path}: {len(recording.frames)} frames, and --skip {skip} needs {needed}; "
@@ -81,7 +82,7 @@ def evaluate(
             worst, panels = errors[-1], {f"truth, frame {index}": truth, **dict(zip(methods, images, strict=True))}
         if progress:
             progress(index + 1, count)
-    save_picture(picture, side_by_side(panels, min(max(recording.frames.size[0], 240), 720)))
+    save_picture(comparison, side_by_side(panels, min(max(recording.frames.size[0], 240), 720)))
     return Evaluation(
         model, skip, scored, {name: scorer.means() for name, scorer in scorers.items()}, picture, recording.notes
     )

@@ -1,12 +1,11 @@
 """Labelled panels, event overlays and plots, for the pictures that commands leave to look at."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import cv2
 import numpy as np
 
-from evinterp.files import staged
+from evinterp.files import Output
 from evinterp.video.images import write_png
 
 _BAR = 22
@@ -63,6 +62,6 @@ def plot(points: Sequence[tuple[float, float]], unit: str, height: int) -> np.nd
     return canvas
 
 
-def save_picture(path: Path, image: np.ndarray) -> None:
-    with staged(path) as draft:
+def save_picture(output: Output, image: np.ndarray) -> None:
+    with output.staged() as draft:
         write_png(draft, image)

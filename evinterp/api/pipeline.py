@@ -76,6 +76,7 @@ class _Plan:
         rate = None if fps is None else parse_rate("--fps", fps)
         job = self.job()
         recording = job.engine.recording
+        recording.protect_from(destination.output)
         playback = recording.playback
         own_rate = Timeline(playback.times_us, playback.rate).rate if playback.timed else recording.timeline.rate
         rate = rate or min(own_rate, Fraction(HIGHEST_RATE))

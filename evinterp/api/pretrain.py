@@ -19,7 +19,7 @@ from evinterp.models.checkpoints import (
 )
 from evinterp.models.layers import inherit
 from evinterp.models.migrations import current_size_name
-from evinterp.training.loop import Plan, Trainer, TrainState, check_run_outputs
+from evinterp.training.loop import Plan, RunFiles, Trainer, TrainState
 from evinterp.training.pretrain.material import load_material
 from evinterp.training.pretrain.task import RECIPES, SimulatedTask
 
@@ -57,12 +57,13 @@ def pretrain(
         output or Path(f"{model}-pretrained.safetensors"),
         pick_device(device),
     )
-    check_run_outputs(output, weights, overwrite, resume)
+    material = [file for folder in (photos, footage) if folder for file in folder.glob("*")]
+    files = RunFiles.checked(output, [*weights, *material], overwrite, resume)
     torch.manual_seed(seed)
     start = None if scratch else find_weights(model, weights)
     network = placed(_sized_network(model, sizes, start), where)
     history = read_header(start).history if start else []
-    trainer = Trainer(model, network, output, history, resume)
+    trainer = Trainer(model, network, files, history, resume)
     training, held_out = load_material(photos, footage).split()
     task = SimulatedTask(model, training, trainer.rng(seed), size, batch, reuse)
     task.hold_out(held_out, validation_scenes, size)

@@ -9,7 +9,7 @@ import torch
 
 from evinterp.errors import EvinterpError
 from evinterp.events.writers import Shot, check_recording_name, write_recording
-from evinterp.files import PathLike, check_output
+from evinterp.files import Output, PathLike
 from evinterp.inference.devices import pick_device
 from evinterp.media import Events
 from evinterp.ops.imaging import luma
@@ -86,8 +86,10 @@ def simulate(
         parse_number(*limit)
     path = Path(output or f"{inputs.stem}-events.aedat4")
     check_recording_name(path)
-    check_output(path, inputs.paths, overwrite)
-    rng, frames = Rng(seed, pick_device(device)), open_recording(inputs).frames
+    destination = Output(path, inputs.paths, overwrite)
+    rng, recording = Rng(seed, pick_device(device)), open_recording(inputs)
+    recording.protect_from(destination)
+    frames = recording.frames
     if len(frames) < 2:
         raise EvinterpError(f"{video}: one frame makes no events; pass a video")
     settings = SensorSettings(
@@ -113,6 +115,6 @@ def simulate(
             count += len(item) if isinstance(item, Events) else 0
             yield item
 
-    with torch.inference_mode():
-        write_recording(path, frames.size, counted())
+    with torch.inference_mode(), destination.staged() as draft:
+        write_recording(draft, frames.size, counted())
     return Simulation(path, count, len(range(0, len(frames), keep_every)))

@@ -25,7 +25,7 @@ from evinterp.training.finetune.deblur import CLIP_FRAMES, ReblurTuning, SharpVi
 from evinterp.training.finetune.perceptual import Perceptual
 from evinterp.training.finetune.real_pairs import Part, split
 from evinterp.training.finetune.slowmo import OBJECTIVES, SlowmoTuning, with_adapter
-from evinterp.training.loop import Plan, Trainer, TrainState, check_run_outputs, log_path, rank
+from evinterp.training.loop import Plan, RunFiles, Trainer, TrainState, rank, run_file
 from evinterp.video.images import list_images, natural_order
 
 RATE = 8e-4
@@ -68,12 +68,12 @@ def train(
         raise EvinterpError("--objectives and --perceptual apply to --model slowmo only; leave them out")
     takes, networks = _takes(as_paths(recordings), Inputs(**inputs)), Networks(weights, device)
     path = Path(output or f"{takes[0].stem}-{model}.safetensors")
-    picture = path.with_name(path.name + ".png")
-    check_run_outputs(
-        path, [*networks.files, *(each for take in takes for each in take.paths)], overwrite, resume, picture
-    )
+    read = [*networks.files, *(each for take in takes for each in take.paths)]
+    files, picture = RunFiles.checked(path, read, overwrite, resume), run_file(path, ".png", read, overwrite, resume)
     distance = Perceptual.download(networks.device) if perceptual else None
     opened = [open_recording(take) for take in takes]
+    for recording in opened:
+        recording.protect_from(*files, picture)
     notes = [note for recording in opened for note in recording.notes]
     if not any(recording.events for recording in opened):
         chosen = [objective for objective in chosen if objective != "adapter"]
@@ -83,7 +83,7 @@ def train(
     training, held_out = _split_all(opened, networks.device, CLIP_FRAMES if from_sharp else 3)
     original = networks.load(NETWORKS[model])
     network = with_adapter(original, opened) if isinstance(original, Interpolator) and "adapter" in chosen else original
-    trainer = Trainer(model, copy.deepcopy(network), path, read_header(networks.paths[model]).history, resume)
+    trainer = Trainer(model, copy.deepcopy(network), files, read_header(networks.paths[model]).history, resume)
     task: Any
     with torch.no_grad():
         if model == "slowmo":
@@ -99,7 +99,7 @@ def train(
     state = trainer.run(task, plan, progress)
     if rank() == 0:
         save_picture(picture, _comparison(task, original, trainer.best))
-    return Tuning(path, state, picture, log_path(path), notes)
+    return Tuning(path, state, picture.path, files.log.path, notes)
 
 
 def _takes(paths: list[Path], given: Inputs) -> list[Inputs]:

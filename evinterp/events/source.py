@@ -36,6 +36,7 @@ class Source:
     one_sensor: bool = True  # whether `frames` share the events' pixels
     triggers_us: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    files: Sequence[Path] = ()  # what it reads besides `path` and its frames, which no output may replace
 
 
 def choose_camera(path: Path, names: Sequence[str], wanted: str | None) -> str:

@@ -46,7 +46,7 @@ def open_npz(path: Path) -> Source | None:
     samples = [columns for columns in map(_columns, files[:: max(1, len(files) // 8)]) if len(columns[0])]
     unit = event_unit(samples[0][0], samples[0][0][-1], len(samples[0][0])) if samples else 1.0
     subpixel = any(np.percentile(np.maximum(x, y), 90) > _WIDEST_SENSOR for _, x, y, _ in samples)
-    source = Source(path, "npz", [partial(_load, file, unit, subpixel) for file in files])
+    source = Source(path, "npz", [partial(_load, file, unit, subpixel) for file in files], files=files)
     if path.is_dir() and (images := _subfolder(path, "images_corrected", "images")):
         source.frames = _frames(source, images)
         source.size = source.frames.size if source.frames else None

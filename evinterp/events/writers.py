@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from evinterp.errors import EvinterpError
-from evinterp.files import staged
 from evinterp.media import Events
 
 _PACKET = 50_000
@@ -32,10 +31,7 @@ def check_recording_name(path: Path) -> None:
 def write_recording(path: Path, size: tuple[int, int], items: Iterable[Events | Shot]) -> None:
     """`items` come in time order."""
     check_recording_name(path)
-    with staged(path) as draft:
-        (_write_aedat4 if path.suffix.lower() == ".aedat4" else _write_hdf5)(
-            draft, size, _while_room(draft.parent, items)
-        )
+    (_write_aedat4 if path.suffix.lower() == ".aedat4" else _write_hdf5)(path, size, _while_room(path.parent, items))
 
 
 def _while_room(folder: Path, items: Iterable[Events | Shot]) -> Iterator[Events | Shot]:

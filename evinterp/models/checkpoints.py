@@ -11,7 +11,6 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from evinterp.errors import EvinterpError
-from evinterp.files import staged
 from evinterp.models.deblurrer.network import Deblurrer, DeblurrerConfig
 from evinterp.models.deblurrer.reconciler import Reconciler, ReconcilerConfig
 from evinterp.models.deblurrer.shutter import ShutterConfig, ShutterReader
@@ -68,8 +67,7 @@ def new_network(name: str, **sizes: int) -> Network:
 def save_weights(path: Path, network: Network, history: list[dict[str, Any]]) -> None:
     header = Header(FORMAT_VERSION, network_name(type(network)), asdict(network.config), history)
     tensors = {key: value.detach().cpu().contiguous() for key, value in network.state_dict().items()}
-    with staged(path) as draft:
-        draft.write_bytes(save(tensors, {"evinterp": json.dumps(asdict(header))}))
+    path.write_bytes(save(tensors, {"evinterp": json.dumps(asdict(header))}))
 
 
 def read_header(path: Path) -> Header:

@@ -10,6 +10,7 @@ import numpy as np
 from evinterp.alignment.geometry import Geometry
 from evinterp.errors import EvinterpError
 from evinterp.events.stream import EventStream
+from evinterp.files import Output
 from evinterp.media import Frames
 from evinterp.timeline import LONGEST_GAP, Timeline
 
@@ -33,6 +34,16 @@ class Recording:
                 "choose one side of it with --start or --end"
             )
         return timeline
+
+    def protect_from(self, *outputs: Output) -> None:
+        """Refuses outputs that would harm the files that this recording refers to."""
+        files, images = [self.frames.path], [*self.frames.files]
+        if self.events:
+            source = self.events.source
+            files += [source.path, *source.files]
+            images += source.frames.files if source.frames else []
+        for output in outputs:
+            output.protect(files, images)
 
     def between(self, start_s: float | None, end_s: float | None) -> "Recording":
         """The frames shown from `start_s` up to `end_s`, counting from the first."""

@@ -1,6 +1,7 @@
 """The training loop: time-boxed, resumable, and the same on one process or under torchrun."""
 
 import copy
+import io
 import json
 import math
 import os
@@ -8,17 +9,17 @@ import pickle
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, distributed, nn
 
 from evinterp.errors import EvinterpError
-from evinterp.files import check_output, staged
+from evinterp.files import Output
 from evinterp.models.checkpoints import Network, save_weights
 from evinterp.simulation.rng import Rng
 from evinterp.timeline import parse_number
@@ -79,21 +80,25 @@ def _mean(scores: Scores) -> float:
     return sum(scores.values()) / len(scores)
 
 
-def state_path(output: Path) -> Path:
-    return output.with_name(output.name + ".resume")
-
-
-def log_path(output: Path) -> Path:
-    return output.with_name(output.name + ".log.jsonl")
-
-
 def rank() -> int:
     return int(os.environ.get("RANK", 0))
 
 
-def check_run_outputs(output: Path, inputs: Iterable[Path], overwrite: bool, resume: bool, *others: Path) -> None:
-    for path in (output, state_path(output), log_path(output), *others):
-        check_output(path, inputs, overwrite or resume or rank() > 0)
+class RunFiles(NamedTuple):
+    """What a training run writes."""
+
+    weights: Output
+    state: Output
+    log: Output
+
+    @classmethod
+    def checked(cls, path: Path, inputs: Sequence[Path], overwrite: bool, resume: bool) -> "RunFiles":
+        return cls(*(run_file(path, ending, inputs, overwrite, resume) for ending in ("", ".resume", ".log.jsonl")))
+
+
+def run_file(weights: Path, ending: str, inputs: Sequence[Path], overwrite: bool, resume: bool) -> Output:
+    # Only the first process writes, and it may have begun before the others check.
+    return Output(Path(f"{weights}{ending}"), inputs, overwrite or resume or rank() > 0)
 
 
 class _Objective(nn.Module):
@@ -108,10 +113,12 @@ class _Objective(nn.Module):
 
 
 class Trainer:
-    """Keeps the best averaged weights in `output`, beginning with those it was given."""
+    """Keeps the best averaged weights in `files`, beginning with those it was given."""
 
-    def __init__(self, name: str, network: Network, output: Path, history: list[dict[str, Any]], resume: bool) -> None:
-        self.name, self.network, self.output, self.history = name, network, output, history
+    def __init__(
+        self, name: str, network: Network, files: RunFiles, history: list[dict[str, Any]], resume: bool
+    ) -> None:
+        self.name, self.network, self.files, self.history = name, network, files, history
         self.device = next(network.parameters()).device
         self.average, self.best = copy.deepcopy(network).eval(), copy.deepcopy(network).eval()
         self.optimizer = Optimizer(network)
@@ -139,7 +146,7 @@ class Trainer:
                 failures = 0 if math.isfinite(loss) else failures + 1
                 if failures >= MOST_FAILURES_IN_A_ROW:
                     raise EvinterpError(
-                        f"{self.output}: the loss is no longer finite; the best weights so far are kept"
+                        f"{self.files.weights.path}: the loss is no longer finite; the best weights so far are kept"
                     )
                 losses += [] if failures else [loss]
                 state.step, state.skipped = state.step + 1, state.skipped + bool(failures)
@@ -192,10 +199,13 @@ class Trainer:
         if rank() == 0:
             self._save()
             run = {"steps": state.step, "minutes": round(state.seconds / 60, 2), "device": self.device.type}
-            save_weights(self.output, self.best, [*self.history, run | {"psnr": state.best}])
+            with self.files.weights.staged() as draft:
+                save_weights(draft, self.best, [*self.history, run | {"psnr": state.best}])
             entry = run | {"loss": None if math.isnan(loss) else loss, "skipped": state.skipped, "psnr": scores}
-            with log_path(self.output).open("a" if state.step else "w") as log:
-                log.write(json.dumps(entry) + "\n")
+            log = self.files.log
+            with log.staged() as draft:
+                earlier = log.path.read_bytes() if state.step and log.path.exists() else b""
+                draft.write_bytes(earlier + json.dumps(entry).encode() + b"\n")
 
     def _parts(self) -> dict[str, Any]:
         return {self.name: self.network, "average": self.average, "best": self.best, "optimizer": self.optimizer}
@@ -203,11 +213,13 @@ class Trainer:
     def _save(self) -> None:
         if rank() == 0:
             saved = {name: part.state_dict() for name, part in self._parts().items()}
-            with staged(state_path(self.output)) as draft:
-                torch.save(saved | {"standing": asdict(self.state) | {"interrupted": False}}, draft)
+            content = io.BytesIO()  # torch reports a full disk as a RuntimeError that names no cause
+            torch.save(saved | {"standing": asdict(self.state) | {"interrupted": False}}, content)
+            with self.files.state.staged() as draft:
+                draft.write_bytes(content.getbuffer())
 
     def _restore(self) -> None:
-        path = state_path(self.output)
+        path = self.files.state.path
         try:
             saved = torch.load(path, self.device, weights_only=True)
             for name, part in self._parts().items():

@@ -37,7 +37,8 @@ def _decode(path: Path) -> np.ndarray:
 
 
 def image_frames(path: Path, files: Sequence[Path], times_us: np.ndarray) -> Frames | None:
-    return stored_frames(path, times_us, lambda index: _decode(files[index]))
+    frames = stored_frames(path, times_us, lambda index: _decode(files[index]))
+    return replace(frames, files=files) if frames else None
 
 
 def open_folder(folder: Path) -> Frames:

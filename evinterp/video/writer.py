@@ -1,7 +1,6 @@
 """Writes frames as a video or as numbered PNG files. Nothing has its final name until it is whole."""
 
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -12,7 +11,7 @@ import av
 import numpy as np
 
 from evinterp.errors import EvinterpError
-from evinterp.files import PathLike, check_output, scratch_beside
+from evinterp.files import Output, PathLike
 from evinterp.media import DisplayInfo
 from evinterp.video.colour import Converter, output_range
 from evinterp.video.images import write_png
@@ -36,7 +35,6 @@ CODECS = {
     "prores": _Codec("prores_ks", (".mov", ".mkv"), None, 0, {"profile": "hq"}),
     "ffv1": _Codec("ffv1", (".mkv", ".avi"), None, 0, {}),
 }
-_NUMBERED = re.compile(r"\d{8}\.png")
 
 
 class Interrupted(KeyboardInterrupt):
@@ -49,17 +47,20 @@ class Interrupted(KeyboardInterrupt):
 
 @dataclass(frozen=True)
 class Destination:
-    path: Path
-    folder: bool
+    output: Output
     codec: str | None  # None: the usual one for the frames
     crf: int | None
+
+    @property
+    def path(self) -> Path:
+        return self.output.path
 
     @classmethod
     def plan(
         cls,
         output: PathLike | None,
         stem: str,
-        inputs: Iterable[Path | None],
+        inputs: Iterable[Path],
         overwrite: bool,
         codec: str | None = None,
         crf: int | None = None,
@@ -69,7 +70,7 @@ class Destination:
             raise EvinterpError(f"--codec {codec}: unknown; use one of {', '.join(CODECS)}")
         name = stem + CODECS[codec or "h264"].suffixes[0] if output is None else os.fspath(output)
         path = Path(name)
-        folder = name.endswith(("/", os.sep)) or path.is_dir()
+        folder = name.endswith(("/", os.sep)) or os.path.isdir(path)
         if folder and (codec or crf is not None):
             raise EvinterpError(f"{path}: PNG files take no --codec or --crf; name a video file instead")
         if not folder:
@@ -85,16 +86,14 @@ class Destination:
             if crf is not None and (chosen.crf is None or not 0 <= crf <= chosen.highest_crf):
                 remedy = "leave it out" if chosen.crf is None else f"give 0 to {chosen.highest_crf}"
                 raise EvinterpError(f"--crf {crf}: not a quality for {fitting[0]}; {remedy}")
-        check_output(path, inputs, overwrite, folder)
-        return cls(path, folder, codec, crf)
+        return cls(Output(path, inputs, overwrite, folder), codec, crf)
 
     def write(
         self, images: Iterable[np.ndarray], rate: Fraction, display: DisplayInfo, sound: Sound | None = None
     ) -> tuple[int, str]:
         """Returns the number of frames and the name of their encoding."""
-        with scratch_beside(self.path / "frames" if self.path.is_dir() else self.path) as scratch:
-            draft = scratch / ("frames" if self.folder else "video" + self.path.suffix.lower())
-            sink = _Pngs(draft) if self.folder else _Encoder(draft, self, rate, display, sound)
+        with self.output.draft() as draft:
+            sink = _Pngs(draft) if self.output.folder else _Encoder(draft, self, rate, display, sound)
             try:
                 try:
                     for image in images:
@@ -104,29 +103,13 @@ class Destination:
             except KeyboardInterrupt:
                 if not sink.count:
                     raise
-                raise Interrupted(draft.replace(self._partial_path()), sink.count) from None
+                raise Interrupted(self.output.set_aside(draft, "partial"), sink.count) from None
             except av.FFmpegError as error:
                 raise EvinterpError(
                     f"{self.path}: could not be written ({error.strerror}); check the disk, or try another --codec"
                 ) from error
-            self._publish(draft)
+            self.output.publish(draft)
         return sink.count, sink.encoding
-
-    def _publish(self, draft: Path) -> None:
-        if not self.path.is_dir():
-            draft.replace(self.path)
-            return
-        for old in self.path.iterdir():  # an earlier run's frames go; anything else in the folder stays
-            if _NUMBERED.fullmatch(old.name):
-                old.unlink()
-        for new in draft.iterdir():
-            new.replace(self.path / new.name)
-
-    def _partial_path(self) -> Path:
-        path = self.path.resolve()
-        stem, suffix = (path.name, "") if self.folder else (path.stem, path.suffix)
-        names = (path.with_name(f"{stem}.partial{number or ''}{suffix}") for number in range(10**6))
-        return next(name for name in names if not name.exists())
 
 
 class _Pngs:
@@ -159,7 +142,7 @@ class _Encoder:
         codec, pixels = CODECS[name], self._pixel_format(name, image)
         crf = codec.crf if self.destination.crf is None else self.destination.crf
         os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder otherwise prints its settings
-        quick_start = {"movflags": "+faststart"} if self.path.suffix in (".mp4", ".m4v", ".mov") else {}
+        quick_start = {"movflags": "+faststart"} if self.path.suffix.lower() in (".mp4", ".m4v", ".mov") else {}
         self._container = av.open(f"file:{self.path}", "w", container_options=quick_start)
         stream = self._container.add_stream(
             codec.encoder, self.rate, options=codec.options | ({} if crf is None else {"crf": str(crf)})
