@@ -1,7 +1,7 @@
 """Events and frames, as every reader hands them over. Time is int64 microseconds."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from evinterp.errors import EvinterpError, reading
 
 LONGEST_SIDE = 8192
+SAMPLE_RATE = 48_000
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,19 @@ class DisplayInfo:
 
 
 @dataclass(frozen=True)
+class SoundSource:
+    """A video's sound at `SAMPLE_RATE`, read on demand."""
+
+    layout: str  # FFmpeg's name for the channels
+    read: Callable[[float], Iterator[np.ndarray]]  # float32 [channel, sample] from a time in seconds, without end
+
+
+@dataclass(frozen=True)
 class Frames:
-    """A sequence of upright images [height, width, 1 or 3 (RGB)], uint8 or uint16, read on demand."""
+    """A sequence of upright images, read on demand.
+
+    Each is [height, width, channel], uint8 or uint16: grey, RGB, or with `has_alpha` RGBA that is not premultiplied.
+    """
 
     path: Path
     size: tuple[int, int]  # height, width
@@ -54,7 +66,10 @@ class Frames:
     rate: Fraction | None = None  # as the file states it
     display: DisplayInfo = DisplayInfo()
     timed: bool = True  # False for images whose times are only assumed
-    has_sound: bool = False
+    sound: SoundSource | None = None  # on the clock of `times_us`
+    fields: int = 1  # 2 where these images, and `rate`, are the fields of an interlaced file's frames
+    has_alpha: bool = False  # only where some pixel is not opaque
+    notes: list[str] = field(default_factory=list)  # reading adds to them, as damage shows only then
     files: Sequence[Path] = ()  # the images, where each frame is a file
 
     def __post_init__(self) -> None:
@@ -64,6 +79,28 @@ class Frames:
 
     def __len__(self) -> int:
         return len(self.times_us)
+
+    @property
+    def has_sound(self) -> bool:
+        return self.sound is not None
+
+    def without_alpha(self) -> "Frames":
+        """These frames over black, for work that only looks at them."""
+
+        def read(start: int, stop: int) -> Iterator[np.ndarray]:
+            return map(over_black, self.read(start, stop))
+
+        return replace(self, read=read, has_alpha=False) if self.has_alpha else self
+
+
+def over_black(image: np.ndarray) -> np.ndarray:
+    """RGBA as RGB. The colour under a transparent pixel is arbitrary, so alpha cannot just be dropped."""
+    top = np.iinfo(image.dtype).max
+    return ((image[..., :3].astype(np.uint32) * image[..., 3:] + top // 2) // top).astype(image.dtype)
+
+
+def is_transparent(image: np.ndarray) -> bool:
+    return image.shape[2] == 4 and bool(image[..., 3].min() < np.iinfo(image.dtype).max)
 
 
 def check_size(path: Path, size: tuple[int, int]) -> None:
@@ -81,6 +118,14 @@ def from_opencv(image: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(image[..., 2::-1] if image.shape[2] >= 3 else image[..., :1])
 
 
+def all_alike(path: Path, images: Iterator[np.ndarray], start: int, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    """`images`, which are frames from `start` on, as long as they have the first frame's shape."""
+    for index, image in enumerate(images, start):
+        if image.shape != shape:
+            raise EvinterpError(f"{path}: frame {index} differs from the first in size or colour; make them all alike")
+        yield image
+
+
 def stored_frames(
     path: Path, times_us: np.ndarray, load: Callable[[int], np.ndarray], exposures_us: np.ndarray | None = None
 ) -> Frames | None:
@@ -89,15 +134,12 @@ def stored_frames(
         return None
     shape = from_opencv(load(0)).shape
 
+    def image(index: int) -> np.ndarray:
+        with reading(path):
+            return from_opencv(load(index))
+
     def read(start: int, stop: int) -> Iterator[np.ndarray]:
-        for index in range(start, stop):
-            with reading(path):
-                image = from_opencv(load(index))
-            if image.shape != shape:
-                raise EvinterpError(
-                    f"{path}: frame {index} differs from the first in size or colour; make them all alike"
-                )
-            yield image
+        return all_alike(path, map(image, range(start, stop)), start, shape)
 
     known = exposures_us is not None and bool((exposures_us > 0).all())
     return Frames(path, (shape[0], shape[1]), times_us, read, exposures_us if known else None)

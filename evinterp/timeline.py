@@ -53,7 +53,8 @@ class Timeline:
 
     def count(self, factor: Fraction, through_last_period: bool) -> int:
         """Output frames up to the last input frame, or to the end of its period."""
-        return math.ceil((self.last + 1) * factor) if through_last_period else math.ceil(self.last * factor) + 1
+        whole = math.ceil((self.last + 1) * factor)
+        return whole if through_last_period else min(math.ceil(self.last * factor) + 1, whole)
 
     def positions(self, factor: Fraction, count: int, lead: int = 0) -> Iterator[float]:
         """The position of each output frame, `lead` of which come before the first input frame."""

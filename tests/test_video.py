@@ -154,7 +154,7 @@ def test_a_full_disk_leaves_nothing_and_keeps_the_old_output(clip, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     Path("out.mp4").write_text("precious")
-    monkeypatch.setattr(writer._Encoder, "write", full)
+    monkeypatch.setattr(writer.Encoder, "write", full)
     with pytest.raises(EvinterpError, match="No space"):
         evinterp.slowmo(clip, output="out.mp4", overwrite=True)
     assert [path.read_text() for path in Path().iterdir()] == ["precious"]

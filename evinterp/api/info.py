@@ -34,7 +34,7 @@ def info(file: PathLike, camera: str | None = None) -> dict[str, Any]:
         "events": events,
         "frames": _frames(frames) if frames else None,
         "triggers": triggers,
-        "notes": stream.notes if stream else [],
+        "notes": stream.notes if stream else frames.notes if frames else [],
     }
 
 
@@ -67,11 +67,11 @@ def _events(stream: EventStream) -> dict[str, Any]:
 def _frames(frames: Frames) -> dict[str, Any]:
     timeline, image, exposures = Timeline(frames.times_us, frames.rate), next(frames.read(0, 1)), frames.exposures_us
     return {
-        "count": len(frames),
+        "count": len(frames) // frames.fields,
         **_extent(frames.size, int(frames.times_us[0]), int(frames.times_us[-1])),
-        "fps": round(float(timeline.rate), 4),
+        "fps": round(float(timeline.rate / frames.fields), 4),
         "evenly_spaced": timeline.even,
-        "colour": image.shape[2] == 3,
+        "colour": image.shape[2] >= 3,
         "deep": image.dtype == np.uint16,
         "exposure_us": None
         if exposures is None

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from evinterp.files import Output
-from evinterp.video.images import write_png
+from evinterp.video.image_files import write_png
 
 _BAR = 22
 _BRIGHTER, _DARKER = (255, 70, 40), (30, 130, 255)

@@ -57,9 +57,10 @@ class _Plan:
 
     def job(self) -> Job:
         recording = open_recording(self.inputs)
+        factor = self.factor / recording.frames.fields  # --factor counts stored frames
         if self.shutter is None:
-            return slowmo_job(recording, self.networks, self.factor, self.extrapolate, self.cuts)
-        return deblur_job(recording, self.networks, self.factor, self.shutter, self.extrapolate, self.cuts)
+            return slowmo_job(recording, self.networks, factor, self.extrapolate, self.cuts)
+        return deblur_job(recording, self.networks, factor, self.shutter, self.extrapolate, self.cuts)
 
     def write(
         self,
@@ -79,19 +80,26 @@ class _Plan:
         recording.protect_from(destination.output)
         playback = recording.playback
         own_rate = Timeline(playback.times_us, playback.rate).rate if playback.timed else recording.timeline.rate
-        rate = rate or min(own_rate, Fraction(HIGHEST_RATE))
+        rate = rate or min(own_rate / playback.fields, Fraction(HIGHEST_RATE))
         lead = int(job.factor / 2) / job.factor / own_rate if self.shutter and self.extrapolate else 0
-        sound = Sound(playback.path, playback.times_us[0] / 1e6 - lead, float(rate / own_rate / job.factor))
+        start_s, tempo = playback.times_us[0] / 1e6 - lead, float(rate / own_rate / job.factor)
         with closing(prefetch(job.frames, 2)) as frames:
-            count, encoding = destination.write(
+            count, encoding, notes = destination.write(
                 _reported(frames, job.count, progress),
                 rate,
                 playback.display,
-                sound if audio and playback.has_sound else None,
+                Sound(playback.sound, start_s, tempo) if audio and playback.sound else None,
             )
         seconds = time.monotonic() - self.started
         return Summary(
-            destination.path, count, rate, encoding, job.mode(), str(self.networks.device), seconds, job.all_notes()
+            destination.path,
+            count,
+            rate,
+            encoding,
+            job.mode(),
+            str(self.networks.device),
+            seconds,
+            job.all_notes() + notes,
         )
 
 

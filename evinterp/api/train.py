@@ -26,7 +26,8 @@ from evinterp.training.finetune.perceptual import Perceptual
 from evinterp.training.finetune.real_pairs import Part, split
 from evinterp.training.finetune.slowmo import OBJECTIVES, SlowmoTuning, with_adapter
 from evinterp.training.loop import Plan, RunFiles, Trainer, TrainState, rank, run_file
-from evinterp.video.images import list_images, natural_order
+from evinterp.video.images import list_images
+from evinterp.video.names import natural_order
 
 RATE = 8e-4
 BLURRY_SHARE = 0.25  # of the period, from which an exposure counts as long

@@ -9,7 +9,8 @@ from evinterp.errors import EvinterpError, reading
 from evinterp.events.source import Source, columns_to_events, name_columns
 from evinterp.media import Events, Frames
 from evinterp.timestamps import event_unit, fit_times, read_times, to_microseconds
-from evinterp.video.images import image_frames, list_images, natural_order
+from evinterp.video.images import image_frames, list_images
+from evinterp.video.names import natural_order
 
 _SUBPIXELS = 32
 _WIDEST_SENSOR = 2048

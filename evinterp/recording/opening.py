@@ -14,7 +14,9 @@ from evinterp.media import Frames
 from evinterp.recording.inputs import Inputs
 from evinterp.recording.pairing import Pairing, Take, video_times
 from evinterp.recording.recording import Recording
+from evinterp.timeline import DEFAULT_RATE
 from evinterp.timestamps import fit_times, read_times
+from evinterp.video.interlacing import field_times
 from evinterp.video.reader import open_frames
 
 
@@ -28,8 +30,10 @@ def open_take(inputs: Inputs) -> Take:
     inputs.check()
     saved = None if inputs.calibration is None else Calibration.load(Path(inputs.calibration))
     frames, source = _open_files(inputs)
+    frames = frames.without_alpha()  # the networks take no alpha
     stream = EventStream(source) if source else None
-    notes = stream.notes if stream else []
+    notes = frames.notes  # the same list, as reading the frames adds to it
+    notes += stream.notes if stream else []
     if stream and not stream.facts.count:
         if inputs.events is not None:
             raise EvinterpError(
@@ -65,8 +69,9 @@ def _listed_times(inputs: Inputs, frames: Frames, stream: EventStream | None) ->
         return None
     path = Path(inputs.timestamps)
     times = read_times(path)
-    if len(times) != len(frames):
+    if len(times) != (count := len(frames) // frames.fields):
         raise EvinterpError(
-            f"{path}: {len(times)} times for the {len(frames)} frames of {frames.path}; give one time per frame"
+            f"{path}: {len(times)} times for the {count} frames of {frames.path}; give one time per frame"
         )
-    return fit_times(path, times, stream.facts.span_us if stream else None)
+    fitted = fit_times(path, times, stream.facts.span_us if stream else None)
+    return fitted if frames.fields == 1 else field_times(fitted, (frames.rate or DEFAULT_RATE) / 2)

@@ -34,7 +34,9 @@ def video_times(inputs: Inputs, frames: Frames) -> np.ndarray:
     exact = timeline.even and frames.rate
     times = np.arange(len(frames)) * timeline.period_us if exact else frames.times_us - frames.times_us[0]
     if inputs.capture_fps is not None:
-        times = times * float(timeline.rate / parse_rate("--capture-fps", inputs.capture_fps, HIGHEST_CAPTURE_RATE))
+        times = times * float(
+            timeline.rate / frames.fields / parse_rate("--capture-fps", inputs.capture_fps, HIGHEST_CAPTURE_RATE)
+        )
     return np.rint(times).astype(np.int64)
 
 

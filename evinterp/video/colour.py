@@ -27,6 +27,10 @@ def is_deep(format: av.VideoFormat) -> bool:
     return format.components[0].bits > 8
 
 
+def may_have_alpha(format: av.VideoFormat) -> bool:
+    return format.has_palette or any(component.is_alpha for component in format.components)
+
+
 def matrix_of(frame: av.VideoFrame) -> int:
     """Untagged video is taken as players take it: BT.709 above standard definition."""
     if frame.colorspace in _MATRICES:
@@ -41,8 +45,8 @@ def _is_full_range(frame: av.VideoFrame) -> bool:
     return tagged and not frame.format.is_rgb and not is_grey(frame.format)
 
 
-def _array_format(grey: bool, deep: bool) -> str:
-    return [["rgb24", "gbrp16le"], ["gray", "gray16le"]][grey][deep]
+def _array_format(channels: int, deep: bool) -> str:
+    return {1: ("gray", "gray16le"), 3: ("rgb24", "gbrp16le"), 4: ("rgba", "gbrap16le")}[channels][deep]
 
 
 class Converter:
@@ -51,7 +55,7 @@ class Converter:
     def __init__(self) -> None:
         self._reformatter = VideoReformatter()
 
-    def to_array(self, frame: av.VideoFrame, like: av.VideoFrame) -> np.ndarray:
+    def to_array(self, frame: av.VideoFrame, like: av.VideoFrame, alpha: bool = False) -> np.ndarray:
         """[height, width, channel], in the size and depth of `like` should a stream change midway."""
         grey, matrix = is_grey(like.format), _MATRICES[matrix_of(frame)]
         limited = frame.color_range == ColorRange.MPEG if grey else not (frame.format.is_rgb or _is_full_range(frame))
@@ -59,7 +63,7 @@ class Converter:
             frame,
             like.width,
             like.height,
-            _array_format(grey, is_deep(like.format)),
+            _array_format(4 if alpha else 1 if grey else 3, is_deep(like.format)),
             src_colorspace=matrix,
             dst_colorspace=matrix,
             interpolation=_ACCURATE,
@@ -73,7 +77,7 @@ class Converter:
         if grey and not is_grey(format):
             image, grey = image.repeat(3, 2), False
         source = av.VideoFrame.from_ndarray(
-            image[..., 0] if grey else image, _array_format(grey, image.dtype == np.uint16)
+            image[..., 0] if grey else image, _array_format(image.shape[2], image.dtype == np.uint16)
         )
         return self._reformatter.reformat(
             source,

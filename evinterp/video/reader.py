@@ -1,7 +1,9 @@
 """Any video that PyAV reads, as frames."""
 
+from collections import Counter
 from collections.abc import Iterator
-from fractions import Fraction
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -9,17 +11,20 @@ import numpy as np
 
 from evinterp.errors import EvinterpError, reading
 from evinterp.files import check_input
-from evinterp.media import DisplayInfo, Frames, check_size
-from evinterp.timeline import DEFAULT_RATE
-from evinterp.video.colour import Converter, matrix_of
+from evinterp.media import DisplayInfo, Frames, check_size, is_transparent
+from evinterp.video import interlacing
+from evinterp.video.colour import Converter, matrix_of, may_have_alpha
+from evinterp.video.container import as_fraction, is_cut, open_container
 from evinterp.video.images import open_folder
+from evinterp.video.index import FrameIndex
+from evinterp.video.orientation import Orientation
+from evinterp.video.packets import Packets
+from evinterp.video.pictures import Pictures
+from evinterp.video.sound_reader import find_sound
 
 _TEXT_CODECS = "ansi", "bintext", "xbin", "idf"  # FFmpeg will draw any text file as a video
-
-
-def open_container(path: Path) -> av.container.InputContainer:
-    # A playlist can name network addresses, and a file name can look like one.
-    return av.open(f"file:{path}", options={"protocol_whitelist": "file"})
+_PROGRESSIVE = 1  # FFmpeg's field orders above this are interlaced
+_MOST_UNREADABLE = 0.1  # of the packets; more than scraps between two breaks in a signal
 
 
 def open_frames(path: Path) -> Frames:
@@ -41,67 +46,98 @@ def _not_a_video(path: Path) -> EvinterpError:
     )
 
 
-def _fraction(ratio: av.AVRational | Fraction | int) -> Fraction:
-    return Fraction(ratio.numerator, ratio.denominator)
+def _video_stream(path: Path, container: av.container.InputContainer) -> av.VideoStream:
+    stream = container.streams.best("video")
+    if (
+        not isinstance(stream, av.VideoStream)
+        or stream.codec_context is None
+        or stream.codec_context.name in _TEXT_CODECS
+    ):
+        raise _not_a_video(path)
+    check_size(path, (stream.codec_context.height or 1, stream.codec_context.width or 1))
+    return stream
 
 
 class _Video:
     def __init__(self, path: Path, container: av.container.InputContainer) -> None:
-        stream = container.streams.best("video")
-        if (
-            not isinstance(stream, av.VideoStream)
-            or stream.codec_context is None
-            or stream.codec_context.name in _TEXT_CODECS
-        ):
+        stream = _video_stream(path, container)
+        self.path, self.index = path, FrameIndex(Packets(path, container, stream), stream, container.format.name)
+        if (first := self.index.first) is None:
             raise _not_a_video(path)
-        check_size(path, (stream.codec_context.height or 1, stream.codec_context.width or 1))
-        self.path, self.index = path, stream.index
-        first, stamps = None, []
-        for packet in container.demux(stream):
-            if first is None:
-                first = next(iter(stream.decode(packet)), None)
-            if packet.size and not packet.is_discard:
-                stamps.append(packet.pts)
-        if first is None:
-            raise _not_a_video(path)
-        self.first, rate = first, _fraction(stream.guessed_rate or stream.average_rate or DEFAULT_RATE)
-        # Raw streams have no stamps, and AVI's are in decoding order; their frames are counted instead.
-        stamped = None not in stamps and first.pts is not None and container.format.name != "avi"
-        self.stamps = np.unique([stamp for stamp in stamps if stamp >= first.pts]) if stamped else None  # type: ignore[operator]
-        if self.stamps is None:
-            times = np.arange(len(stamps)) * float(1e6 / rate)
-        else:
-            times = self.stamps * float(1e6 * (stream.time_base or 1))
-        self.turns = round(first.rotation / 90) % 4
-        aspect = _fraction(stream.sample_aspect_ratio or 1)
-        size, aspect = (
-            ((first.width, first.height), 1 / aspect) if self.turns % 2 else ((first.height, first.width), aspect)
-        )
-        display = DisplayInfo(matrix_of(first), int(first.color_primaries), int(first.color_trc), aspect)
-        sound = any(track.codec_context is not None for track in container.streams.audio)
+        self.first, self.count, self.orientation = first, len(self.index.rows), Orientation.of(first)
+        self.notes: list[str] = []
+        self._damaged: set[int] = set()
+        self._damage_note: int | None = None
+        self._check_packets(container.format.name)
+        self.pictures = Pictures(self.index, self._report_damage)
+        self.deinterlace, self.fields = self._find_interlacing(stream)
+        self.alpha = may_have_alpha(first.format) and any(map(is_transparent, self._images(0, self.count, alpha=True)))
+
+        size, aspect = (first.height, first.width), as_fraction(stream.sample_aspect_ratio or 1)
+        if self.orientation.transpose:
+            size, aspect = size[::-1], 1 / aspect
+        times_us = np.rint(self.index.times_s * 1e6).astype(np.int64)
         self.frames = Frames(
-            path, size, np.rint(times).astype(np.int64), self.read, rate=rate, display=display, has_sound=sound
+            path,
+            size,
+            times_us if self.fields == 1 else interlacing.field_times(times_us, self.index.rate),
+            self.read,
+            rate=self.index.rate * self.fields,
+            display=DisplayInfo(matrix_of(first), int(first.color_primaries), int(first.color_trc), aspect),
+            sound=find_sound(container, self.index, self.notes),
+            fields=self.fields,
+            has_alpha=self.alpha,
+            notes=self.notes,
         )
 
     def read(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        converter, wanted = Converter(), start
         with reading(self.path, av.FFmpegError):
-            for seek in (True, False):  # some containers land past the frame that was sought
-                for index, frame in self._decode(wanted if seek else 0):
-                    if wanted == stop or index > wanted:
-                        break
-                    if index == wanted:
-                        yield np.ascontiguousarray(np.rot90(converter.to_array(frame, self.first), self.turns))
-                        wanted += 1
-                if wanted == stop:
-                    return
-            raise ValueError(f"frame {wanted} cannot be decoded")
+            yield from map(self.orientation.apply, self._images(start, stop, self.alpha))
 
-    def _decode(self, near: int) -> Iterator[tuple[int, av.VideoFrame]]:
-        with open_container(self.path) as container:
-            stream = container.streams[self.index]
-            assert isinstance(stream, av.VideoStream)
-            if near and self.stamps is not None:
-                container.seek(int(self.stamps[near]), stream=stream)
-            for count, frame in enumerate(container.decode(stream)):
-                yield count if self.stamps is None else int(np.searchsorted(self.stamps, frame.pts or 0)), frame
+    def _images(self, start: int, stop: int, alpha: bool) -> Iterator[np.ndarray]:
+        if self.deinterlace and start < stop:
+            first, end = max(start // self.fields - 1, 0), (stop - 1) // self.fields + 2  # with a neighbour each side
+            whole = interlacing.deinterlaced(self.pictures.read(first, end), self.fields)
+            frames: Iterator[av.VideoFrame] = islice(whole, start - first * self.fields, stop - first * self.fields)
+        else:
+            frames = self.pictures.read(start, stop)
+        return map(partial(Converter().to_array, like=self.first, alpha=alpha), frames)
+
+    def _find_interlacing(self, stream: av.VideoStream) -> tuple[bool, int]:
+        """Whether to filter the frames that are flagged as interlaced, and how many frames to make of each."""
+        context, index = stream.codec_context, self.index
+        may_switch = index.packets.clock_may_jump or context.name == "mpeg2video" or len(index.parts) > 1
+        if not (self.first.interlaced_frame or context.field_order > _PROGRESSIVE or may_switch):
+            return False, 1
+        samples = interlacing.sample_ranges(np.concatenate([index.key_frames(p) for p in index.parts]), self.count)
+        quiet, verdicts = Pictures(index, lambda _: None), Counter[str]()
+        for sample in samples:
+            if next(quiet.read(sample.start, sample.start + 1)).interlaced_frame:
+                verdicts += interlacing.count_field_motion(quiet.read(sample.start, sample.stop))
+        if interlacing.is_really_progressive(verdicts):
+            return False, 1
+        if verdicts:
+            self.notes.append(f"{self.path.name} is interlaced; each field is made a whole frame")
+        return True, 2 if verdicts else 1
+
+    def _check_packets(self, format_name: str) -> None:
+        index, packets, name = self.index, self.index.packets, self.path.name
+        if index.unreadable > _MOST_UNREADABLE * len(packets):
+            raise EvinterpError(f"{self.path}: joined from parts that one decoder cannot read; pass each by itself")
+        if len(index.parts) > 1:
+            self.notes.append(f"{name} has {len(index.parts)} parts with clocks of their own; they follow one another")
+        if is_cut(self.path, format_name) or packets.corrupt[-1]:
+            seconds = index.parts[-1].end_s - index.times_s[0]
+            self.notes.append(f"{name} is cut short; the {seconds:.2f} s that it holds are used")
+        elif index.refused or index.unreadable or packets.has_losses():
+            self.notes.append(f"{name} has damaged packets, so frames may be missing")
+
+    def _report_damage(self, frame: int) -> None:
+        """Keeps one note up to date, as damage shows only on decoding."""
+        self._damaged.add(frame)
+        if self._damage_note is None:
+            self._damage_note = len(self.notes)
+            self.notes.append("")
+        count, seconds = len(self._damaged), self.index.times_s[min(self._damaged)] - self.index.times_s[0]
+        which = "a damaged frame" if count == 1 else f"{count} damaged frames, the first"
+        self.notes[self._damage_note] = f"{self.path.name} has {which} at {seconds:.2f} s"

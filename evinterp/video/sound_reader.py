@@ -1,0 +1,107 @@
+"""A video's sound on its frames' clock. Gaps, damage and the time after its end are silence."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from fractions import Fraction
+from itertools import groupby, repeat
+from typing import Any
+
+import av
+import numpy as np
+
+from evinterp.media import SAMPLE_RATE, SoundSource
+from evinterp.video.container import open_container
+from evinterp.video.decoder import decoded
+from evinterp.video.index import FrameIndex
+from evinterp.video.packets import demux
+
+_BLOCK = 4096
+_STAMP_ROUNDING = SAMPLE_RATE // 200  # samples: sound that is this close to its stamp runs on unbroken
+_PREROLL_S = 1  # decoders need some packets to settle, and files interleave their tracks loosely
+
+
+def find_sound(container: av.container.InputContainer, index: FrameIndex, notes: list[str]) -> SoundSource | None:
+    """The first track that can be decoded. Broadcasts also list tracks that are not being sent."""
+    for track in container.streams.audio:
+        if track.codec_context is not None and (channels := track.codec_context.channels):
+            layout = "mono" if channels == 1 else "5.1" if channels == 6 else "stereo"
+            return SoundSource(layout, _Track(index, track.index, layout, notes).read)
+    return None
+
+
+class _Track:
+    def __init__(self, index: FrameIndex, stream_index: int, layout: str, notes: list[str]) -> None:
+        self._path, self._stream_index, self._layout, self._notes = index.packets.path, stream_index, layout, notes
+        self._parts, self._seekable = index.parts, len(index.parts) == 1 and not index.packets.clock_may_jump
+        offsets = np.fmax.accumulate(np.nan_to_num(index.packets.offsets))
+        self._first_offsets = offsets[[part.rows[0] for part in index.parts]]
+        self._last_offsets = offsets[[part.rows[-1] for part in index.parts]]
+
+    def read(self, start_s: float) -> Iterator[np.ndarray]:
+        silence, done = np.zeros((av.AudioLayout(self._layout).nb_channels, _BLOCK), np.float32), 0
+        for seconds, block in self._blocks(start_s):
+            late = 0 if seconds is None else round((seconds - start_s) * SAMPLE_RATE) - done
+            if done and abs(late) <= _STAMP_ROUNDING:
+                late = 0
+            for filled in range(0, late, _BLOCK):
+                yield silence[:, : late - filled]
+            if (block := block[:, max(-late, 0) :]).size:
+                yield block
+            done += max(late, 0) + block.shape[1]
+        yield from repeat(silence)
+
+    def _blocks(self, start_s: float) -> Iterator[tuple[float | None, np.ndarray]]:
+        """Decoded sound and its time. A broadcast may change its layout or its rate at any packet."""
+        try:
+            with open_container(self._path) as container:
+                track = container.streams[self._stream_index]
+                if self._seekable and start_s - self._parts[0].start_s > 2 * _PREROLL_S:
+                    with suppress(av.FFmpegError):  # then it is read from the start
+                        container.seek(int((start_s - _PREROLL_S) * av.time_base))
+                assert track.codec_context
+                frames = decoded(track.codec_context, self._packets(container, track, start_s - _PREROLL_S))
+                for kind, run in groupby(frames, lambda f: f and (f.format.name, f.layout.name, f.sample_rate)):
+                    if kind is None:
+                        self._report_damage()
+                    else:
+                        yield from self._resampled(run, float(track.time_base or 1))
+        except av.FFmpegError:
+            self._report_damage()
+
+    def _resampled(self, frames: Iterator[av.AudioFrame], tick: float) -> Iterator[tuple[float | None, np.ndarray]]:
+        resampler = av.AudioResampler("fltp", self._layout, SAMPLE_RATE)
+        taken_s = given_s = 0.0
+        for frame in frames:
+            # The resampler holds a few samples back, so its output starts that much before the frame.
+            seconds = None if frame.pts is None else frame.pts * tick - (taken_s - given_s)
+            frame.pts, frame.time_base = None, Fraction(1, frame.sample_rate)
+            taken_s += frame.samples / frame.sample_rate
+            for result in resampler.resample(frame):
+                yield seconds, np.nan_to_num(result.to_ndarray(), posinf=0, neginf=0)
+                seconds, given_s = None, given_s + result.samples / SAMPLE_RATE
+        yield from ((None, result.to_ndarray()) for result in resampler.resample(None))
+
+    def _packets(
+        self, container: av.container.InputContainer, track: av.stream.Stream, from_s: float
+    ) -> Iterator["av.Packet[Any]"]:
+        """Packets stamped on the whole video's clock. Each part's sound is cut to its pictures."""
+        tick, number, offset, before = float(track.time_base or 1), 0, 0, -np.inf
+        for packet in demux(container, track):
+            if packet.pts is None:
+                yield packet
+                continue
+            offset = offset if packet.pos is None else packet.pos
+            number = max(number, int(np.searchsorted(self._first_offsets, offset, "right")) - 1)
+            if packet.pts < before and offset > self._last_offsets[number] and number + 1 < len(self._parts):
+                number += 1  # the next part's sound comes before its first picture in the file
+            part, before = self._parts[number], packet.pts
+            packet.pts, packet.dts = packet.pts + round(part.shift_s / tick), None
+            start_s = packet.pts * tick
+            too_early = start_s < (part.start_s - _PREROLL_S if number else from_s) or start_s < from_s
+            # A damaged stamp far ahead would otherwise silence all that follows it.
+            if not too_early and start_s < part.end_s + (_PREROLL_S if part is self._parts[-1] else 0):
+                yield packet
+
+    def _report_damage(self) -> None:
+        if (note := f"{self._path.name} has damaged sound, which is replaced by silence") not in self._notes:
+            self._notes.append(note)
