@@ -1,18 +1,19 @@
 """Slow motion and sharp frames from ordinary video, with or without an event camera."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from evinterp.errors import EvinterpError
 
 if TYPE_CHECKING:
     from evinterp.api.align import align
+    from evinterp.api.deblur import deblur, deblur_frames
     from evinterp.api.demo import demo
     from evinterp.api.evaluate import evaluate
     from evinterp.api.info import info
-    from evinterp.api.pipeline import deblur, deblur_frames, slowmo, slowmo_frames
     from evinterp.api.pretrain import pretrain
     from evinterp.api.simulate import simulate
+    from evinterp.api.slowmo import slowmo, slowmo_frames
     from evinterp.api.train import train
 
 __version__ = "0.1.0"
@@ -31,11 +32,10 @@ __all__ = [
     "train",
 ]
 
-_MODULES = dict.fromkeys(("slowmo", "slowmo_frames", "deblur", "deblur_frames"), "pipeline")
+if not TYPE_CHECKING:  # which would otherwise accept any name
 
-
-def __getattr__(name: str) -> Any:
-    """Imports on first use, since torch takes seconds and `--help` needs none of it."""
-    if name not in __all__:
-        raise AttributeError(f"module 'evinterp' has no attribute {name!r}")
-    return getattr(import_module(f"evinterp.api.{_MODULES.get(name, name)}"), name)
+    def __getattr__(name: str) -> object:
+        """Imports on first use, since torch takes seconds and `--help` needs none of it."""
+        if name not in __all__:
+            raise AttributeError(f"module 'evinterp' has no attribute {name!r}")
+        return getattr(import_module(f"evinterp.api.{name.removesuffix('_frames')}"), name)

@@ -1,12 +1,17 @@
 """Which moment each output frame shows. A position is a time in input frames: 2.5 is between 2 and 3."""
 
 import math
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import overload
 
 import numpy as np
 
 from evinterp.errors import EvinterpError
+
+Number = float | str | Fraction
 
 LARGEST_FACTOR = 1000
 HIGHEST_RATE = 1000
@@ -15,7 +20,7 @@ JITTER = 0.25  # stamps this close to an even spacing, in periods, count as even
 DEFAULT_RATE = Fraction(30)
 
 
-def parse_number(option: str, value: float | str | Fraction, low: float, high: float) -> Fraction:
+def parse_number(option: str, value: Number, low: float, high: float) -> Fraction:
     """An exact number from 8, 2.5 or 30000/1001."""
     try:
         number = Fraction(value) if "/" in str(value) else Fraction(repr(float(value)))
@@ -26,7 +31,7 @@ def parse_number(option: str, value: float | str | Fraction, low: float, high: f
     return number.limit_denominator(100_000)
 
 
-def parse_rate(option: str, value: float | str | Fraction, highest: float = HIGHEST_RATE) -> Fraction:
+def parse_rate(option: str, value: Number, highest: float = HIGHEST_RATE) -> Fraction:
     """As `parse_number`, but 23.976, 29.97 and their like stand for the NTSC rates that they abbreviate."""
     rate = parse_number(option, value, 0.01, highest)
     ntsc = Fraction(round(rate * Fraction(1001, 1000)) * 1000, 1001)
@@ -56,11 +61,14 @@ class Timeline:
         whole = math.ceil((self.last + 1) * factor)
         return whole if through_last_period else min(math.ceil(self.last * factor) + 1, whole)
 
-    def positions(self, factor: Fraction, count: int, lead: int = 0) -> Iterator[float]:
+    def positions(self, factor: Fraction, count: int, lead: int = 0) -> "Positions":
         """The position of each output frame, `lead` of which come before the first input frame."""
-        for index in range(count):
-            periods = float((index - lead) / factor)
-            yield periods if self.even else self._position(periods * self.period_us, min(0.04, 0.25 / factor))
+        return Positions(self, factor, range(-lead, count - lead))
+
+    def position(self, step: int, factor: Fraction) -> float:
+        """The position after so many steps of a period over `factor`."""
+        periods = float(step / factor)
+        return periods if self.even else self._position(periods * self.period_us, min(0.04, 0.25 / factor))
 
     def _position(self, elapsed_us: float, snap: float) -> float:
         within = min(max(elapsed_us, 0), self._elapsed[-1])
@@ -75,3 +83,33 @@ class Timeline:
         within = min(max(position, 0), len(self._elapsed) - 1)
         start, end = self._elapsed[math.floor(within)], self._elapsed[math.ceil(within)]
         return float(start + (end - start) * (within % 1) + (position - within) * self.period_us)
+
+
+@dataclass(frozen=True)
+class Positions(Sequence[float]):
+    """Evenly timed positions, worked out when asked for, since a job may have billions."""
+
+    timeline: Timeline
+    factor: Fraction
+    steps: range
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @overload
+    def __getitem__(self, index: int) -> float: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Positions": ...
+    def __getitem__(self, index: int | slice) -> "float | Positions":
+        if isinstance(index, slice):
+            return replace(self, steps=self.steps[index])
+        return self.timeline.position(self.steps[index], self.factor)
+
+    def belonging_to(self, frames: range) -> range:
+        """Which of these a range of input frames accounts for. Neighbouring ranges share none and skip none."""
+        unled = replace(self, steps=range(len(self)))
+        stop = len(self) if frames.stop == len(self.timeline.times_us) else bisect_left(unled, frames.stop)
+        part = range(bisect_left(unled, frames.start), stop)
+        if not part:
+            raise EvinterpError("no output frame falls between --start and --end; widen the range")
+        return part

@@ -10,7 +10,7 @@ import pytest
 
 import evinterp
 from evinterp.api.metrics import Scorer
-from evinterp.inference import jobs
+from evinterp.inference import networks
 from tests.conftest import psnr, read_video
 from tests.rigs import World, write_video
 
@@ -75,7 +75,7 @@ def test_bad_files_get_one_line(command, content, refusal):
     ],
 )
 def test_options_are_checked_before_the_model_loads(options, cause, clip, refusal, monkeypatch):
-    monkeypatch.delattr(jobs, "load_network")
+    monkeypatch.delattr(networks, "load_network")
     Path("in.mkv").write_bytes(clip.read_bytes())
     Path("two.txt").write_text("1\n2\n")
     Path("taken.mp4").write_text("mine")

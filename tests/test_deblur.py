@@ -8,8 +8,8 @@ import torch
 import evinterp
 from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
-from evinterp.inference.exposures import measure_shutter
-from evinterp.inference.jobs import Networks
+from evinterp.inference.networks import Networks
+from evinterp.inference.shutter import measure_shutter
 from evinterp.inference.tiles import Budget
 from evinterp.media import Events
 from evinterp.models.deblurrer.exposure import frames_only

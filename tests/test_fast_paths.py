@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import evinterp
-from evinterp.inference import workers
+from evinterp.inference import runtime
 from evinterp.models.layers import Trunk
 from evinterp.ops import imaging, native
 from tests.conftest import psnr
@@ -41,7 +41,7 @@ def test_a_trunk_equals_its_plain_convolutions(gradients):
 def test_fast_output_equals_plain_output(make, options, ball, monkeypatch):
     fast = list(make(events=ball, factor=3, **options))
     monkeypatch.setattr(native, "suits", lambda *tensors, **options: False)
-    monkeypatch.setattr(workers, "MOST_WORKERS", 1)
+    monkeypatch.setattr(runtime, "MOST_WORKERS", 1)
     assert psnr(fast, make(events=ball, factor=3, **options)) > 55
 
 
@@ -49,7 +49,9 @@ def test_workers_keep_order_and_the_callers_threads():
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     try:
-        results = list(workers.in_parallel(lambda item: (item, torch.get_num_threads()), range(9), 2))
+        results = list(
+            runtime.Runtime(torch.device("cpu")).map(lambda item: (item, torch.get_num_threads()), range(9), 2_000_000)
+        )
         assert results == [(item, 1) for item in range(9)] and torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(before)

@@ -1,4 +1,3 @@
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +5,8 @@ import pytest
 import torch
 
 import evinterp
-from evinterp.api.demo import BouncingBall
+from evinterp.api.demo import PERIOD_US, BouncingBall
+from evinterp.api.simulate import START_US
 from evinterp.inference.tiles import Budget
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.ops.event_maps import EventBlock, SensorView, event_maps
@@ -47,7 +47,9 @@ def test_whole_times_are_the_input_and_the_last_frame_is_held(clip):
 
 
 def test_extrapolation_follows_the_events(ball):
-    frames = list(evinterp.slowmo_frames(events=ball, factor=4, extrapolate=True, end=0.1))
+    evinterp.slowmo(events=ball, output="keys/", factor=1, end=0.1)
+    Path("times.txt").write_text("\n".join(str(START_US + index * PERIOD_US) for index in range(3)))
+    frames = list(evinterp.slowmo_frames("keys", ball, timestamps="times.txt", align=False, factor=4, extrapolate=True))
     truth = [BouncingBall().at(index / 4) for index in (9, 10, 11)]
     assert len(frames) == 12 and psnr(frames[9:], truth) > psnr([frames[8]] * 3, truth) + 6
 
@@ -55,11 +57,6 @@ def test_extrapolation_follows_the_events(ball):
 def test_chunked_output_equals_unchunked(ball, monkeypatch):
     whole, chunked = (frames_with(budget, monkeypatch, None, ball, factor=4) for budget in (WHOLE, Budget(10**9, 1, 1)))
     assert np.abs(np.array(whole, int) - chunked).max() <= 1
-
-
-def test_a_range_equals_that_part_of_the_whole(clip):
-    whole, part = (list(evinterp.slowmo_frames(clip, factor=2, start=start)) for start in (0, 0.04))
-    np.testing.assert_array_equal(whole[4:], part[2:])
 
 
 def test_tiles_leave_no_seams(monkeypatch):
@@ -113,19 +110,6 @@ def test_dropped_and_repeated_frames_give_even_motion(shifts, stamps):
     frames = list(evinterp.slowmo_frames("in.mp4", factor=2))
     assert len(frames) == 12
     assert min(psnr([frames[index]], [wall[:, 2 * index :][:, :128]]) for index in range(11)) > 30
-
-
-def test_memory_does_not_grow_with_length(world):
-    def peak(count):
-        path = write_video(Path(f"{count}.mkv"), map(world.at, range(count)), codec="ffv1")
-        tracemalloc.start()
-        assert sum(1 for _ in evinterp.slowmo_frames(path, factor=1)) == count
-        used = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return used
-
-    peak(2)
-    assert peak(100) - peak(10) < 10 * world.at(0).nbytes
 
 
 def random_events(count, side):

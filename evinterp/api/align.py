@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import cv2
 import numpy as np
@@ -12,7 +12,7 @@ from evinterp.alignment.signals import EventGrid, scaling
 from evinterp.api.pictures import plot, save_picture, side_by_side, with_events
 from evinterp.errors import EvinterpError
 from evinterp.files import Output, PathLike
-from evinterp.recording.inputs import Inputs
+from evinterp.recording.inputs import InputOptions, Inputs
 from evinterp.recording.opening import open_take
 from evinterp.recording.pairing import Take
 
@@ -29,7 +29,12 @@ class Alignment:
 
 
 def align(
-    frames: PathLike, events: PathLike, output: PathLike | None = None, *, overwrite: bool = False, **inputs: Any
+    frames: PathLike,
+    events: PathLike,
+    output: PathLike | None = None,
+    *,
+    overwrite: bool = False,
+    **inputs: Unpack[InputOptions],
 ) -> Alignment:
     """Finds the clock and the geometry between a video and an event recording, and saves them as JSON."""
     given = Inputs(frames, events, **inputs)
@@ -52,7 +57,7 @@ def align(
 
 def _picture(take: Take) -> np.ndarray:
     """Events over a frame as the files come and as aligned, and the match against the offset."""
-    frames, stream = take.recording.frames, take.recording.events
+    frames, stream = take.recording.without_alpha().frames, take.recording.events
     assert stream
     times, half = frames.times_us, take.recording.timeline.period_us / 2
     shared = [index for index, time in enumerate(times.tolist()) if stream.covers(time - half, time + half)] or [0]

@@ -15,7 +15,9 @@ from evinterp.api.pictures import side_by_side, with_events
 from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
 from evinterp.files import PathLike
-from evinterp.inference.jobs import Networks, slowmo_job
+from evinterp.inference.devices import reporting_memory
+from evinterp.inference.jobs import Drawing, slowmo_job
+from evinterp.inference.networks import Networks
 from evinterp.media import DisplayInfo
 from evinterp.recording.inputs import Inputs
 from evinterp.recording.opening import open_recording
@@ -35,6 +37,7 @@ class Demo:
     output: Path
     psnr_with_events: float
     psnr_without_events: float
+    notes: list[str]
 
 
 class BouncingBall:
@@ -87,6 +90,7 @@ class BouncingBall:
         )
 
 
+@reporting_memory()
 def demo(
     output: PathLike | None = None,
     *,
@@ -103,10 +107,13 @@ def demo(
         recording = open_recording(Inputs(events=path))
         assert recording.events
         grid = EventGrid(recording.events, max(SIZE))
-        jobs = [slowmo_job(each, networks, Fraction(FACTOR)) for each in (recording.without_events(), recording)]
+        drawing, shown = Drawing(Fraction(FACTOR)), range(PERIODS)
+        results = [
+            slowmo_job(each, shown, networks, drawing).images() for each in (recording.without_events(), recording)
+        ]
 
         def panels() -> Iterator[np.ndarray]:
-            for index, without, within in zip(range(PERIODS * FACTOR), jobs[0].frames, jobs[1].frames, strict=False):
+            for index, (without, within) in enumerate(zip(*results, strict=True)):
                 if index % FACTOR:
                     scores.append([cv2.PSNR(image, scene.at(index / FACTOR)) for image in (within, without)])
                 held = scene.at(index // FACTOR)
@@ -124,4 +131,5 @@ def demo(
                     progress(index + 1, PERIODS * FACTOR)
 
         destination.write(panels(), Fraction(15), DisplayInfo())
-    return Demo(destination.path, *np.mean(scores, 0).tolist())
+    with_score, without_score = np.mean(scores, 0).tolist()
+    return Demo(destination.path, with_score, without_score, networks.notes)

@@ -2,26 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import cv2
 import numpy as np
 
 from evinterp.api.metrics import Scorer
 from evinterp.api.pictures import save_picture, side_by_side
-from evinterp.api.pipeline import Weights
 from evinterp.errors import EvinterpError
 from evinterp.files import Output, PathLike
-from evinterp.inference.deblurring import Deblurring
-from evinterp.inference.jobs import Networks, Shutter
-from evinterp.inference.slow_motion import SlowMotion
+from evinterp.inference.devices import reporting_memory
+from evinterp.inference.exposures import Exposures
+from evinterp.inference.frame import Frame
+from evinterp.inference.jobs import Shutter
+from evinterp.inference.networks import Networks, Weights
+from evinterp.inference.pipelines import event_tensors, sharp_motion, slow_motion
+from evinterp.inference.pixels import encode
 from evinterp.models.checkpoints import check_network_name
-from evinterp.models.deblurrer.network import Deblurrer
-from evinterp.models.deblurrer.reconciler import Reconciler
-from evinterp.recording.inputs import Inputs
+from evinterp.recording.inputs import InputOptions, Inputs
 from evinterp.recording.opening import open_recording
 from evinterp.recording.recording import Recording
 
@@ -41,6 +41,7 @@ class Evaluation:
     notes: list[str]
 
 
+@reporting_memory()
 def evaluate(
     frames: PathLike | None = None,
     events: PathLike | None = None,
@@ -52,7 +53,7 @@ def evaluate(
     weights: Weights = (),
     device: str = "auto",
     progress: Callable[[int, int], None] | None = None,
-    **inputs: Any,
+    **inputs: Unpack[InputOptions],
 ) -> Evaluation:
     """For `slowmo`, hides `skip` frames after each kept one. For `deblur`, averages each `skip` + 1 into one."""
     check_network_name(model)
@@ -83,13 +84,18 @@ def evaluate(
         if progress:
             progress(index + 1, count)
     save_picture(comparison, side_by_side(panels, min(max(recording.frames.size[0], 240), 720)))
-    return Evaluation(
-        model, skip, scored, {name: scorer.means() for name, scorer in scorers.items()}, picture, recording.notes
-    )
+    notes = [*recording.notes, *networks.notes]
+    if recording.events and "with events" not in methods:
+        notes.append("the events do not cover these frames, so they were not used")
+    return Evaluation(model, skip, scored, {name: scorer.means() for name, scorer in scorers.items()}, picture, notes)
 
 
-def _variants(recording: Recording) -> dict[str, Recording]:
-    return ({"with events": recording} if recording.events else {}) | {"without events": recording.without_events()}
+def _variants(recording: Recording, uses_events: bool) -> dict[str, Recording]:
+    return ({"with events": recording} if uses_events else {}) | {"without events": recording.without_events()}
+
+
+def _images(frames: Iterator[Frame], networks: Networks) -> Iterator[np.ndarray]:
+    return (encode(frame, networks.runtime) for frame in frames)
 
 
 def _positions(all_times_us: np.ndarray, kept: Recording) -> list[float]:
@@ -113,7 +119,11 @@ def _interpolations(recording: Recording, networks: Networks, step: int) -> tupl
             start = end
         yield start
 
-    methods = {name: SlowMotion(each, networks.renderer()).frames(positions) for name, each in _variants(kept).items()}
+    covered = any(kept.has_events_between(index, index + 1) for index in range(len(keys) - 1))
+    methods = {
+        name: _images(slow_motion(each, networks, positions), networks)
+        for name, each in _variants(kept, covered).items()
+    }
     return count, methods | {"plain blend": blends()}
 
 
@@ -131,11 +141,14 @@ def _restorations(recording: Recording, networks: Networks, step: int) -> tuple[
         sharp, times_us=times[:, 0] + (times[:, -1] - times[:, 0]) // 2, read=read, exposures_us=None, rate=None
     )
     blurred = replace(recording, frames=blurry)
-    lengths, _ = Shutter(degrees=360).lengths(blurred, networks)
-    network, reconciler = networks.load(Deblurrer), networks.load(Reconciler)
-    positions = _positions(times.ravel(), blurred)
+    lengths, _ = Shutter(degrees=360).lengths(blurred, networks, range(groups))
+    positions, step_us = _positions(times.ravel(), blurred), blurred.timeline.period_us / step
+
+    def exposures(each: Recording) -> Exposures:
+        return Exposures(each, lengths, event_tensors(each, networks))
+
     methods = {
-        name: Deblurring(each, lengths, network, networks.renderer()).frames_at(positions, Fraction(step), reconciler)
-        for name, each in _variants(blurred).items()
+        name: _images(sharp_motion(exposures(each), networks, positions, range(len(positions)), step_us), networks)
+        for name, each in _variants(blurred, exposures(blurred).count_with_events(range(groups)) > 0).items()
     }
     return groups * step, methods | {"blurry input": chain.from_iterable([image] * step for image in read(0, groups))}

@@ -72,6 +72,7 @@ def _frames(frames: Frames) -> dict[str, Any]:
         "fps": round(float(timeline.rate / frames.fields), 4),
         "evenly_spaced": timeline.even,
         "colour": image.shape[2] >= 3,
+        "alpha": frames.has_alpha,
         "deep": image.dtype == np.uint16,
         "exposure_us": None
         if exposures is None

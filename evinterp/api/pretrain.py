@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from evinterp.errors import EvinterpError
-from evinterp.inference.devices import pick_device
+from evinterp.inference.devices import pick_device, reporting_memory
 from evinterp.models.checkpoints import (
     Network,
     check_network_name,
@@ -24,6 +24,7 @@ from evinterp.training.pretrain.material import load_material
 from evinterp.training.pretrain.task import RECIPES, SimulatedTask
 
 
+@reporting_memory("lower --batch or --size")
 def pretrain(
     photos: Path,
     footage: Path | None = None,

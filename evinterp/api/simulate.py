@@ -10,7 +10,7 @@ import torch
 from evinterp.errors import EvinterpError
 from evinterp.events.writers import Shot, check_recording_name, write_recording
 from evinterp.files import Output, PathLike
-from evinterp.inference.devices import pick_device
+from evinterp.inference.devices import choose_device, reporting_memory
 from evinterp.media import Events
 from evinterp.ops.imaging import luma
 from evinterp.recording.inputs import Inputs
@@ -28,6 +28,7 @@ class Simulation:
     output: Path
     events: int
     frames: int
+    notes: list[str]
 
 
 def watch(shots: Iterable[Shot], settings: SensorSettings, rng: Rng, keep_every: int = 1) -> Iterator[Events | Shot]:
@@ -48,6 +49,7 @@ def watch(shots: Iterable[Shot], settings: SensorSettings, rng: Rng, keep_every:
             yield shot
 
 
+@reporting_memory()
 def simulate(
     video: PathLike,
     output: PathLike | None = None,
@@ -87,7 +89,8 @@ def simulate(
     path = Path(output or f"{inputs.stem}-events.aedat4")
     check_recording_name(path)
     destination = Output(path, inputs.paths, overwrite)
-    rng, recording = Rng(seed, pick_device(device)), open_recording(inputs)
+    where, notes = choose_device(device)
+    rng, recording = Rng(seed, where), open_recording(inputs)
     recording.protect_from(destination)
     frames = recording.frames
     if len(frames) < 2:
@@ -117,4 +120,8 @@ def simulate(
 
     with torch.inference_mode(), destination.staged() as draft:
         write_recording(draft, frames.size, counted())
-    return Simulation(path, count, len(range(0, len(frames), keep_every)))
+    if keep_every == 1:
+        notes.append(
+            "these events add nothing to the frames that they came from; --keep-every 8 makes a test recording"
+        )
+    return Simulation(path, count, len(range(0, len(frames), keep_every)), notes)

@@ -4,28 +4,31 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Protocol, Unpack
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from evinterp.api.pictures import save_picture, side_by_side
-from evinterp.api.pipeline import Weights
 from evinterp.errors import EvinterpError
 from evinterp.events import find_source
 from evinterp.files import PathLike, as_paths, check_input
-from evinterp.inference.jobs import Networks
-from evinterp.models.checkpoints import NETWORKS, check_network_name, read_header
+from evinterp.inference.devices import reporting_memory
+from evinterp.inference.networks import Networks, Weights
+from evinterp.models.checkpoints import SomeNetwork, check_network_name, read_header
+from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.interpolator.network import Interpolator
-from evinterp.recording.inputs import Inputs
+from evinterp.recording.inputs import InputOptions, Inputs
 from evinterp.recording.opening import open_recording
 from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import to_images
+from evinterp.simulation.rng import Rng
 from evinterp.training.finetune.deblur import CLIP_FRAMES, ReblurTuning, SharpVideoTuning
 from evinterp.training.finetune.perceptual import Perceptual
 from evinterp.training.finetune.real_pairs import Part, split
 from evinterp.training.finetune.slowmo import OBJECTIVES, SlowmoTuning, with_adapter
-from evinterp.training.loop import Plan, RunFiles, Trainer, TrainState, rank, run_file
+from evinterp.training.loop import Plan, RunFiles, Task, Trained, Trainer, TrainState, rank, run_file
 from evinterp.video.images import list_images
 from evinterp.video.names import natural_order
 
@@ -43,10 +46,18 @@ class Tuning:
     notes: list[str]
 
 
+class _TuningTask(Task[Trained], Protocol):
+    def comparison(self, network: Trained) -> tuple[Tensor, Tensor]:
+        """Some held-out crops as the network draws them, and what to compare them with."""
+
+
+@reporting_memory()
 def train(
     recordings: PathLike | Sequence[PathLike] = (),
     output: PathLike | None = None,
     *,
+    frames: PathLike | None = None,
+    events: PathLike | None = None,
     model: str = "slowmo",
     minutes: float | None = None,
     steps: int | None = None,
@@ -58,7 +69,7 @@ def train(
     weights: Weights = (),
     device: str = "auto",
     progress: Callable[[float, TrainState], None] | None = None,
-    **inputs: Any,
+    **inputs: Unpack[InputOptions],
 ) -> Tuning:
     """Writes the weights that score best on held-out frames, which may be those it began with."""
     check_network_name(model)
@@ -67,7 +78,7 @@ def train(
         raise EvinterpError(f"--objectives {objectives}: use some of {','.join(OBJECTIVES)}")
     if model != "slowmo" and (perceptual or set(chosen) != set(OBJECTIVES)):
         raise EvinterpError("--objectives and --perceptual apply to --model slowmo only; leave them out")
-    takes, networks = _takes(as_paths(recordings), Inputs(**inputs)), Networks(weights, device)
+    takes, networks = _takes(as_paths(recordings), Inputs(frames, events, **inputs)), Networks(weights, device)
     path = Path(output or f"{takes[0].stem}-{model}.safetensors")
     read = [*networks.files, *(each for take in takes for each in take.paths)]
     files, picture = RunFiles.checked(path, read, overwrite, resume), run_file(path, ".png", read, overwrite, resume)
@@ -75,31 +86,41 @@ def train(
     opened = [open_recording(take) for take in takes]
     for recording in opened:
         recording.protect_from(*files, picture)
-    notes = [note for recording in opened for note in recording.notes]
+    notes = [note for recording in opened for note in recording.notes] + networks.notes
     if not any(recording.events for recording in opened):
         chosen = [objective for objective in chosen if objective != "adapter"]
         if not chosen:
             raise EvinterpError(f"{opened[0].frames.path}: the adapter learns from events; pass --events too")
     from_sharp = model == "deblur" and not _all_blurry(opened)
     training, held_out = _split_all(opened, networks.device, CLIP_FRAMES if from_sharp else 3)
-    original = networks.load(NETWORKS[model])
-    network = with_adapter(original, opened) if isinstance(original, Interpolator) and "adapter" in chosen else original
-    trainer = Trainer(model, copy.deepcopy(network), files, read_header(networks.paths[model]).history, resume)
-    task: Any
-    with torch.no_grad():
-        if model == "slowmo":
-            task = SlowmoTuning(trainer.network, training, held_out, trainer.rng(seed), chosen, distance)
-            notes += [] if perceptual else ["trained without the perceptual loss, which --perceptual downloads"]
-        else:
-            task = (SharpVideoTuning if from_sharp else ReblurTuning)(training, held_out, trainer.rng(seed))
-            notes.append(
-                "trained on blur made from these frames, taken as sharp"
-                if from_sharp
-                else "trained by re-blurring consistency"
-            )
-    state = trainer.run(task, plan, progress)
-    if rank() == 0:
-        save_picture(picture, _comparison(task, original, trainer.best))
+    history = read_header(networks.paths[model]).history
+
+    def tune(
+        original: SomeNetwork, start: SomeNetwork, make_task: Callable[[SomeNetwork, Rng], _TuningTask[SomeNetwork]]
+    ) -> TrainState:
+        trainer = Trainer(model, copy.deepcopy(start), files, history, resume)
+        with torch.no_grad():
+            task = make_task(trainer.network, trainer.rng(seed))
+        state = trainer.run(task, plan, progress)
+        if rank() == 0:
+            save_picture(picture, _comparison(task, original, trainer.best))
+        return state
+
+    if model == "slowmo":
+        given = networks.load(Interpolator)
+        start = with_adapter(given, opened) if "adapter" in chosen else given
+        state = tune(
+            given, start, lambda network, rng: SlowmoTuning(network, training, held_out, rng, chosen, distance)
+        )
+        notes += [] if perceptual else ["trained without the perceptual loss, which --perceptual downloads"]
+    else:
+        deblurrer, kind = networks.load(Deblurrer), SharpVideoTuning if from_sharp else ReblurTuning
+        state = tune(deblurrer, deblurrer, lambda _, rng: kind(training, held_out, rng))
+        notes.append(
+            "trained on blur made from these frames, taken as sharp"
+            if from_sharp
+            else "trained by re-blurring consistency"
+        )
     return Tuning(path, state, picture.path, files.log.path, notes)
 
 
@@ -162,7 +183,7 @@ def _split_all(recordings: list[Recording], device: torch.device, span: int) -> 
 
 
 @torch.no_grad()
-def _comparison(task: Any, before: Any, after: Any) -> np.ndarray:
+def _comparison(task: _TuningTask[SomeNetwork], before: SomeNetwork, after: SomeNetwork) -> np.ndarray:
     (old, reference), (new, _) = task.comparison(before), task.comparison(after)
     like = np.empty((*reference.shape[2:], 3), np.uint8)
     columns = {"before": old, "after": new, "blurry input" if isinstance(task, ReblurTuning) else "truth": reference}

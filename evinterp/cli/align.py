@@ -9,8 +9,8 @@ from evinterp.cli.reporting import say, say_notes
 
 
 def align(
-    frames: options.Frames,
-    events: options.Events,
+    frames: Annotated[Path, Option(metavar="VIDEO", help="A video, or a folder of images.")],
+    events: Annotated[Path, Option(metavar="FILE", help="An event recording of the same take.")],
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="The JSON file to write; a PNG goes beside it.")
     ] = None,
@@ -23,7 +23,17 @@ def align(
     quiet: options.Quiet = False,
 ) -> None:
     """Find the clock and the geometry between a video and an event recording."""
-    result = evinterp.align(**options.for_api(locals()))
+    result = evinterp.align(
+        frames=frames,
+        events=events,
+        output=output,
+        overwrite=overwrite,
+        timestamps=timestamps,
+        calibration=calibration,
+        offset=offset,
+        capture_fps=capture_fps,
+        camera=camera,
+    )
     found = result.calibration
     confidence = (
         "not measured; the files state their alignment"

@@ -43,7 +43,31 @@ def deblur(
     quiet: options.Quiet = False,
 ) -> None:
     """Make sharp frames from motion-blurred video, with or without events."""
-    given = options.for_api(locals())
     with frame_progress(quiet) as progress:
-        summary = evinterp.deblur(**given, progress=progress)
+        summary = evinterp.deblur(
+            frames=frames,
+            events=events,
+            factor=factor,
+            extrapolate=extrapolate,
+            shutter=shutter,
+            exposure=exposure,
+            output=output,
+            overwrite=overwrite,
+            fps=fps,
+            codec=codec,
+            crf=crf,
+            audio=audio,
+            cuts=cuts,
+            timestamps=timestamps,
+            calibration=calibration,
+            align=align,
+            offset=offset,
+            capture_fps=capture_fps,
+            camera=camera,
+            start=start,
+            end=end,
+            weights=weights or (),
+            device=device,
+            progress=progress,
+        )
     say_summary(summary, quiet)

@@ -1,6 +1,6 @@
 import evinterp
 from evinterp.cli import options
-from evinterp.cli.reporting import frame_progress, say
+from evinterp.cli.reporting import frame_progress, say, say_notes
 
 
 def demo(
@@ -10,9 +10,9 @@ def demo(
     quiet: options.Quiet = False,
 ) -> None:
     """See it work, with no files or network: a bouncing ball with and without events."""
-    given = options.for_api(locals())
     with frame_progress(quiet) as progress:
-        result = evinterp.demo(**given, progress=progress)
+        result = evinterp.demo(output=output, overwrite=overwrite, device=device, progress=progress)
+    say_notes(result.notes, quiet)
     say(f"Wrote {result.output}: input, events, without events, with events.", quiet)
     say(
         f"Against the true frames: {result.psnr_without_events:.1f} dB without events, "

@@ -37,11 +37,28 @@ def evaluate(
     quiet: options.Quiet = False,
 ) -> None:
     """Hide or blur frames of a recording, rebuild them, and score the result."""
-    given = options.for_api(locals(), "recording", "frames", "as_json")
     if recording and frames:
         raise EvinterpError(f"{recording} and --frames {frames} both give frames; pass one of them")
     with frame_progress(quiet) as progress:
-        result = evinterp.evaluate(recording or frames, **given, progress=progress)
+        result = evinterp.evaluate(
+            recording or frames,
+            events=events,
+            model=model,
+            skip=skip,
+            output=output,
+            overwrite=overwrite,
+            timestamps=timestamps,
+            calibration=calibration,
+            align=align,
+            offset=offset,
+            capture_fps=capture_fps,
+            camera=camera,
+            start=start,
+            end=end,
+            weights=weights or (),
+            device=device,
+            progress=progress,
+        )
     if as_json:
         print(json.dumps(asdict(result), indent=2, default=str))
         return

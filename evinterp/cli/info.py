@@ -32,7 +32,11 @@ def info(
         say(f"Hot pixels: {events['hot_pixels']}")
         say(f"Gaps:       {events['gaps']}")
     if frames := facts["frames"]:
-        kind = ("colour" if frames["colour"] else "grey") + ", over 8 bits" * frames["deep"]
+        kind = (
+            ("colour" if frames["colour"] else "grey")
+            + " with alpha" * frames["alpha"]
+            + ", over 8 bits" * frames["deep"]
+        )
         spacing = "" if frames["evenly_spaced"] else ", unevenly spaced"
         say(
             f"Frames:     {frames['count']:,}, {frames['width']}x{frames['height']}, {kind}, "

@@ -1,7 +1,7 @@
 """Options that mean the same in every command that has them."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -33,7 +33,7 @@ Fps = Annotated[str | None, Option(metavar="RATE", help="The rate to play at.  [
 Codec = Annotated[str | None, Option(metavar="NAME", help="h264, hevc, av1, prores or ffv1.  [default: h264]")]
 Crf = Annotated[int | None, Option(help="The encoder's quality; lower is better.")]
 Audio = Annotated[bool, Option("--audio/--no-audio", help="Keep the sound, stretched to the new length.")]
-Cuts = Annotated[bool, Option("--cuts/--no-cuts", help="Find scene cuts and draw nothing across them.")]
+Cuts = Annotated[bool, Option("--cuts/--no-cuts", help="Draw nothing across scene cuts, and replace repeated frames.")]
 
 Weights = Annotated[
     list[Path] | None, Option(metavar="FILE", help="Tuned weights. Repeatable; the last for each network counts.")
@@ -48,8 +48,3 @@ Steps = Annotated[int | None, Option(help="How many steps to train.")]
 Seed = Annotated[int, Option(min=0, max=2**31, help="Seeds every random choice.")]
 Resume = Annotated[bool, Option("--resume", help="Continue the run that was writing this output.")]
 WeightsOutput = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="The safetensors file to write.")]
-
-
-def for_api(parameters: dict[str, Any], *own: str) -> dict[str, Any]:
-    """A command's parameters carry the names of the API's, so it passes on all that are set and not its `own`."""
-    return {name: value for name, value in parameters.items() if name not in ("quiet", *own) and value is not None}

@@ -5,7 +5,7 @@ from typer import Option
 
 import evinterp
 from evinterp.cli import options
-from evinterp.cli.reporting import say, say_train_state, training_progress
+from evinterp.cli.reporting import say, say_notes, say_train_state, training_progress
 
 
 def pretrain(
@@ -36,11 +36,32 @@ def pretrain(
     quiet: options.Quiet = False,
 ) -> None:
     """Train a network on generated scenes: the recipe behind the shipped weights."""
-    given = options.for_api(locals())
+    from evinterp.inference.devices import choose_device
     from evinterp.training import loop
 
+    say_notes(choose_device(device).notes, quiet or loop.rank() > 0)
     with training_progress(quiet) as progress:
-        path, state = evinterp.pretrain(**given, progress=progress)
+        path, state = evinterp.pretrain(
+            photos=photos,
+            footage=footage,
+            model=model,
+            minutes=minutes,
+            steps=steps,
+            seed=seed,
+            resume=resume,
+            output=output,
+            overwrite=overwrite,
+            scratch=scratch,
+            sizes=sizes,
+            rate=rate,
+            size=size,
+            batch=batch,
+            reuse=reuse,
+            validation_scenes=validation_scenes,
+            weights=weights or (),
+            device=device,
+            progress=progress,
+        )
     if loop.rank() == 0:
         say_train_state(state, quiet)
         say(f"Wrote {path}.", quiet)

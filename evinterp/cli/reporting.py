@@ -11,7 +11,7 @@ import typer
 from evinterp.errors import EvinterpError
 
 if TYPE_CHECKING:
-    from evinterp.api.pipeline import Summary
+    from evinterp.api.rendering import Summary
     from evinterp.training.loop import TrainState
 
 

@@ -27,11 +27,24 @@ def simulate(
     quiet: options.Quiet = False,
 ) -> None:
     """Make the recording that an event camera would have made of a video."""
-    given = options.for_api(locals())
     with frame_progress(quiet) as progress:
-        result = evinterp.simulate(**given, progress=progress)
-    if keep_every == 1:
-        say_notes(
-            ["these events add nothing to the frames that they came from; --keep-every 8 makes a test recording"], quiet
+        result = evinterp.simulate(
+            video=video,
+            output=output,
+            keep_every=keep_every,
+            threshold=threshold,
+            mismatch=mismatch,
+            noise=noise,
+            hot_pixels=hot_pixels,
+            lag=lag,
+            refractory=refractory,
+            seed=seed,
+            overwrite=overwrite,
+            capture_fps=capture_fps,
+            start=start,
+            end=end,
+            device=device,
+            progress=progress,
         )
+    say_notes(result.notes, quiet)
     say(f"Wrote {result.events:,} events and {result.frames} frames to {result.output}.", quiet)

@@ -32,7 +32,29 @@ def slowmo(
     quiet: options.Quiet = False,
 ) -> None:
     """Turn a video, with or without events, into slow motion."""
-    given = options.for_api(locals())
     with frame_progress(quiet) as progress:
-        summary = evinterp.slowmo(**given, progress=progress)
+        summary = evinterp.slowmo(
+            frames=frames,
+            events=events,
+            factor=factor,
+            extrapolate=extrapolate,
+            output=output,
+            overwrite=overwrite,
+            fps=fps,
+            codec=codec,
+            crf=crf,
+            audio=audio,
+            cuts=cuts,
+            timestamps=timestamps,
+            calibration=calibration,
+            align=align,
+            offset=offset,
+            capture_fps=capture_fps,
+            camera=camera,
+            start=start,
+            end=end,
+            weights=weights or (),
+            device=device,
+            progress=progress,
+        )
     say_summary(summary, quiet)

@@ -22,8 +22,8 @@ def train(
     output: options.WeightsOutput = None,
     overwrite: options.Overwrite = False,
     objectives: Annotated[
-        str | None, Option(metavar="LIST", help="For slowmo, some of cycle,anchor,replay,adapter.  [default: all]")
-    ] = None,
+        str, Option(metavar="LIST", help="For slowmo, which of these to use.")
+    ] = "cycle,anchor,replay,adapter",
     perceptual: Annotated[bool, Option("--perceptual", help="Add the perceptual loss; downloads VGG-16 once.")] = False,
     timestamps: options.Timestamps = None,
     calibration: options.Calibration = None,
@@ -38,9 +38,32 @@ def train(
     quiet: options.Quiet = False,
 ) -> None:
     """Fine-tune on your own recordings. No high-speed footage is needed."""
-    given = options.for_api(locals())
     with training_progress(quiet) as progress:
-        result = evinterp.train(**given, progress=progress)
+        result = evinterp.train(
+            recordings=recordings or (),
+            frames=frames,
+            events=events,
+            model=model,
+            minutes=minutes,
+            steps=steps,
+            seed=seed,
+            resume=resume,
+            output=output,
+            overwrite=overwrite,
+            objectives=objectives,
+            perceptual=perceptual,
+            timestamps=timestamps,
+            calibration=calibration,
+            align=align,
+            offset=offset,
+            capture_fps=capture_fps,
+            camera=camera,
+            start=start,
+            end=end,
+            weights=weights or (),
+            device=device,
+            progress=progress,
+        )
     from evinterp.training.loop import rank
 
     if rank() == 0:

@@ -1,1 +1,1 @@
-"""Generators that run the networks over recordings of any length in bounded memory."""
+"""Generator stages that pass `Frame` records. `pipelines` chains them, and is the place to start reading."""

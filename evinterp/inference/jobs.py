@@ -1,47 +1,42 @@
-"""Slow-motion and deblurring jobs: checked first, then run lazily as a stream of frames."""
+"""Slow-motion and deblurring jobs: which frames to draw, and what to say about them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 import numpy as np
 
 from evinterp.errors import EvinterpError
-from evinterp.files import PathLike, as_paths, check_input
-from evinterp.inference.between import Renderer
-from evinterp.inference.deblurring import Deblurring
-from evinterp.inference.devices import pick_device
-from evinterp.inference.exposures import measure_shutter
-from evinterp.inference.slow_motion import SlowMotion
-from evinterp.models.checkpoints import NETWORKS, SomeNetwork, find_weights, load_network, network_name
-from evinterp.models.deblurrer.network import Deblurrer
-from evinterp.models.deblurrer.reconciler import Reconciler
+from evinterp.inference.exposures import Exposures
+from evinterp.inference.frame import Frame
+from evinterp.inference.networks import Networks
+from evinterp.inference.pipelines import event_tensors, restored, sharp_motion, slow_motion
+from evinterp.inference.pixels import encode
+from evinterp.inference.runtime import Runtime
+from evinterp.inference.shutter import measure_shutter
 from evinterp.models.deblurrer.shutter import ShutterReader
-from evinterp.models.interpolator.network import Interpolator
 from evinterp.recording.recording import Recording
-from evinterp.timeline import parse_number
+from evinterp.timeline import LARGEST_FACTOR, Number, parse_number
 
 LONG_EXPOSURE = 0.4  # of the period
 LONG_EXPOSURE_US = 8000  # below this, blur is slight however much of the period it is
 
 
-class Networks:
-    """Where to run and with which weights. Making one checks both; loading waits until it is needed."""
+@dataclass(frozen=True)
+class Drawing:
+    """The options that `slowmo` and `deblur` share."""
 
-    def __init__(self, weights: PathLike | Sequence[PathLike] = (), device: str = "auto") -> None:
-        self.files = as_paths(weights)
-        for path in self.files:
-            check_input(path)
-        self.paths = {name: find_weights(name, self.files) for name in NETWORKS}
-        self.device = pick_device(device)
+    factor: Fraction
+    extrapolate: bool = False
+    cuts: bool = True
 
-    def load(self, kind: type[SomeNetwork]) -> SomeNetwork:
-        network = load_network(self.paths[network_name(kind)], self.device)
-        assert isinstance(network, kind)
-        return network
+    @classmethod
+    def checked(cls, factor: Number, extrapolate: bool, cuts: bool) -> "Drawing":
+        return cls(parse_number("--factor", factor, 1, LARGEST_FACTOR), extrapolate, cuts)
 
-    def renderer(self) -> Renderer:
-        return Renderer(self.load(Interpolator))
+    def factor_for(self, recording: Recording) -> Fraction:
+        """`factor` counts stored frames, each of which may be read as two fields."""
+        return self.factor / recording.frames.fields
 
 
 @dataclass(frozen=True)
@@ -58,8 +53,11 @@ class Shutter:
             if value is not None:
                 parse_number(option, value, 0, highest)
 
-    def lengths(self, recording: Recording, networks: Networks) -> tuple[np.ndarray, str]:
-        """Each frame's exposure in microseconds, and a note that says where that came from."""
+    def lengths(self, recording: Recording, networks: Networks, shown: range) -> tuple[np.ndarray, str]:
+        """Each frame's exposure in microseconds, and a note that says where that came from.
+
+        An estimate is made from the `shown` frames alone, since other shots may have other exposures.
+        """
         frames, period = recording.frames, recording.timeline.period_us
         lengths: np.ndarray | float
         if self.milliseconds is not None:
@@ -74,76 +72,100 @@ class Shutter:
         elif frames.exposures_us is not None:
             lengths, origin = frames.exposures_us, "from the file"
         else:
-            lengths = measure_shutter(recording, networks.load(ShutterReader)) * period
+            lengths = measure_shutter(recording.select(shown), networks.load(ShutterReader)) * period
             origin = "estimated from the blur" if lengths else "as no motion blur was found; --shutter overrides this"
-        usual = float(np.median(lengths))
+        lengths = np.broadcast_to(lengths, len(frames)).astype(np.float64)
+        usual = float(np.median(lengths[shown.start : shown.stop]))
         angle = f" ({usual / period * 360:.0f}° shutter)" if len(frames) > 1 else ""
-        return np.broadcast_to(lengths, len(frames)).astype(
-            np.float64
-        ), f"exposure {usual / 1e3:.1f} ms{angle}, {origin}"
+        return lengths, f"exposure {usual / 1e3:.1f} ms{angle}, {origin}"
+
+
+@dataclass
+class Tally:
+    """What the frames that were read so far met. Pairs are known by their first frame."""
+
+    drawn: set[int] = field(default_factory=set)
+    with_events: set[int] = field(default_factory=set)
+    cuts: set[int] = field(default_factory=set)  # the first frame of each new scene
+    repeats: set[int] = field(default_factory=set)
+
+    def add(self, frame: Frame) -> None:
+        if len(frame.keys) == 2:
+            start, end = frame.keys
+            self.repeats.update(range(start.index + 1, end.index))
+            if start.cut_after:
+                self.cuts.add(end.index)
+            elif start.index < frame.position < end.index:
+                self.drawn.add(start.index)
+                if frame.used_events:
+                    self.with_events.add(start.index)
 
 
 @dataclass
 class Job:
-    """`frames` runs the networks as it is read; `mode` and `all_notes` are final after that."""
+    """`images` runs the networks as it is read; `mode` and `all_notes` are final after that."""
 
-    engine: SlowMotion
-    frames: Iterator[np.ndarray]
+    recording: Recording
+    frames: Iterator[Frame]
+    runtime: Runtime
     count: int
     factor: Fraction
-    notes: list[str] = field(default_factory=list)
+    start: Fraction  # the first frame's time, in periods from the recording's first
+    notes: list[str]
+    exposures_with_events: tuple[int, int] | None = None  # and in all, where frames are restored
+    tally: Tally = field(default_factory=Tally)
+
+    def images(self) -> Iterator[np.ndarray]:
+        def finish(frame: Frame) -> np.ndarray:
+            self.tally.add(frame)
+            return encode(frame, self.runtime)
+
+        return map(finish, self.frames)
 
     def mode(self) -> str:
-        engine, tally = self.engine, self.engine.tally
-        if isinstance(engine, Deblurring):
-            used, total, unit = engine.with_events, len(engine.recording.frames), "frames"
-        else:
-            used, total, unit = tally.with_events, tally.with_events + tally.without_events, "frame pairs"
-        return (
-            "frames only"
-            if not used
-            else "frames and events" + (f" (events for {used} of {total} {unit})" if used < total else "")
-        )
+        used, total = self.exposures_with_events or (len(self.tally.with_events), len(self.tally.drawn))
+        if not used:
+            return "frames only"
+        unit = "frames" if self.exposures_with_events else "frame pairs"
+        return "frames and events" + (f" (events for {used} of {total} {unit})" if used < total else "")
 
     def all_notes(self) -> list[str]:
-        tally, notes = self.engine.tally, [*self.engine.recording.notes, *self.notes]
-        if tally.cuts:
-            notes.append(
-                f"scene cuts before frames {', '.join(map(str, tally.cuts[:20]))}{', ...' * (len(tally.cuts) > 20)}"
-            )
-        if tally.repeats:
-            notes.append(f"{len(tally.repeats)} repeated frames replaced by the motion that they hid")
+        cuts, notes = sorted(self.tally.cuts), [*self.recording.notes, *self.notes]
+        if cuts:
+            notes.append(f"scene cuts before frames {', '.join(map(str, cuts[:20]))}{', ...' * (len(cuts) > 20)}")
+        if self.tally.repeats:
+            notes.append(f"{len(self.tally.repeats)} repeated frames replaced by the motion that they hid")
         return notes
 
 
-def slowmo_job(
-    recording: Recording, networks: Networks, factor: Fraction, extrapolate: bool = False, cuts: bool = True
-) -> Job:
-    timeline, exposures = recording.timeline, recording.frames.exposures_us
-    engine, count = SlowMotion(recording, networks.renderer(), cuts), timeline.count(factor, through_last_period=True)
-    job = Job(engine, engine.frames(timeline.positions(factor, count), extrapolate), count, factor)
-    if exposures is not None and (usual := np.median(exposures)) > max(
-        LONG_EXPOSURE * timeline.period_us, LONG_EXPOSURE_US
-    ):
-        job.notes.append(
+def slowmo_job(recording: Recording, shown: range, networks: Networks, drawing: Drawing) -> Job:
+    """The output frames that belong to the `shown` input frames."""
+    timeline, factor, exposures = recording.timeline, drawing.factor_for(recording), recording.frames.exposures_us
+    positions = timeline.positions(factor, timeline.count(factor, through_last_period=True))
+    part, notes = positions.belonging_to(shown), list(networks.notes)
+    frames = slow_motion(recording, networks, positions[part.start : part.stop], drawing.extrapolate, drawing.cuts)
+    usual = 0 if exposures is None else np.median(exposures)
+    if usual > max(LONG_EXPOSURE * timeline.period_us, LONG_EXPOSURE_US):
+        notes.append(
             f"exposures last {usual / 1e3:.0f} ms, so motion is blurred; "
-            f"`evinterp deblur --factor {factor}` gives sharp slow motion"
+            f"`evinterp deblur --factor {drawing.factor}` gives sharp slow motion"
         )
-    return job
+    return Job(recording, frames, networks.runtime, len(part), factor, part.start / factor, notes)
 
 
-def deblur_job(
-    recording: Recording,
-    networks: Networks,
-    factor: Fraction,
-    shutter: Shutter,
-    extrapolate: bool = False,
-    cuts: bool = True,
-) -> Job:
-    timeline, (lengths, note) = recording.timeline, shutter.lengths(recording, networks)
-    engine = Deblurring(recording, lengths, networks.load(Deblurrer), networks.renderer(), cuts)
+def deblur_job(recording: Recording, shown: range, networks: Networks, drawing: Drawing, shutter: Shutter) -> Job:
+    timeline, factor, (lengths, note) = (
+        recording.timeline,
+        drawing.factor_for(recording),
+        shutter.lengths(recording, networks, shown),
+    )
+    exposures = Exposures(recording, lengths, event_tensors(recording, networks))
+    lead = int(factor / 2) * drawing.extrapolate
+    positions = timeline.positions(factor, timeline.count(factor, through_last_period=drawing.extrapolate), lead)
+    part = positions.belonging_to(shown)
     if factor == 1 and timeline.even:
-        return Job(engine, engine.middles(), len(recording.frames), factor, [note])
-    count = timeline.count(factor, through_last_period=extrapolate)
-    positions = timeline.positions(factor, count, lead=int(factor / 2) * extrapolate)
-    return Job(engine, engine.frames_at(positions, factor, networks.load(Reconciler)), count, factor, [note])
+        frames = restored(exposures, networks, shown, drawing.cuts)
+    else:
+        frames = sharp_motion(exposures, networks, positions, part, float(timeline.period_us / factor), drawing.cuts)
+    start, with_events = (part.start - lead) / factor, (exposures.count_with_events(shown), len(shown))
+    return Job(recording, frames, networks.runtime, len(part), factor, start, [*networks.notes, note], with_events)

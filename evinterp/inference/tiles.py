@@ -8,7 +8,6 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from evinterp.errors import EvinterpError
 from evinterp.models.interpolator.pair import Window
 
 _ALIGNMENT = 64  # every stage pools over blocks that divide this, so tiles see what the whole frame would
@@ -29,11 +28,11 @@ class Budget:
         # A CPU is quickest on what fits its cache; a GPU, on as much as it can be given.
         return cls(9_000_000, 8_000_000, 32_000_000) if device.type == "cuda" else cls(2_200_000, 300_000, 16_000_000)
 
+    @property
+    def is_least(self) -> bool:
+        return self.tile <= _SMALLEST_TILE
+
     def halved(self) -> "Budget":
-        if self.tile <= _SMALLEST_TILE:
-            raise EvinterpError(
-                "the GPU has too little free memory for frames of this size; free some, or pass --device cpu"
-            )
         return replace(self, tile=self.tile // 2, batch=self.batch // 2, maps=self.maps // 2)
 
 

@@ -1,10 +1,11 @@
-"""Runs whole frames side by side on a CPU, which uses its cores better than splitting each small operation."""
+"""Bounded, ordered work on threads. Executors finish their tasks before Python exits, even if a stream is dropped."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import cache
+from itertools import repeat
 from typing import TypeVar
 
 import torch
@@ -12,16 +13,41 @@ import torch
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 
-MOST_WORKERS = 4
-_PIXELS_AT_ONCE = 4_500_000  # more frames at once than fit in this would cost too much memory
+
+def ordered_map(
+    pool: Executor, work: Callable[[Input], Output], items: Iterable[Input], ahead: int
+) -> Iterator[Output]:
+    """Like `map`, with `ahead` results under way. `items` is read on the caller's thread."""
+    pending = deque[Future[Output]]()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
 
 
-def worker_count(device: torch.device, pixels: int) -> int:
-    return max(min(torch.get_num_threads(), MOST_WORKERS, _PIXELS_AT_ONCE // pixels), 1) if device.type == "cpu" else 1
+def on_host(work: Callable[[Input], Output], items: Iterable[Input], workers: int) -> Iterator[Output]:
+    """For work on host arrays, which goes on while the caller's thread uses the device."""
+    with ThreadPoolExecutor(workers) as pool:
+        yield from ordered_map(pool, work, items, workers)
+
+
+def prefetch(items: Iterator[Output]) -> Iterator[Output]:
+    """Reads one item ahead, on a thread of its own. No item may be None."""
+    for item in on_host(lambda source: next(source, None), repeat(items), 1):
+        if item is None:
+            return
+        yield item
 
 
 @cache
-def _pool(workers: int, cores: int) -> ThreadPoolExecutor:
+def cpu_pool(workers: int, cores: int) -> ThreadPoolExecutor:
+    """Threads that share out PyTorch's cores."""
     pool, everyone = ThreadPoolExecutor(workers), threading.Barrier(workers)
 
     def take_share(_: int) -> None:
@@ -32,21 +58,3 @@ def _pool(workers: int, cores: int) -> ThreadPoolExecutor:
     list(pool.map(take_share, range(workers)))
     torch.set_num_threads(cores)  # each worker keeps its share; this restores the default for other threads
     return pool
-
-
-def in_parallel(work: Callable[[Input], Output], items: Iterable[Input], workers: int) -> Iterator[Output]:
-    """Like `map`, with a bounded number of results under way."""
-    if workers == 1:
-        yield from map(work, items)
-        return
-    pool, pending = _pool(workers, torch.get_num_threads()), deque[Future[Output]]()
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()

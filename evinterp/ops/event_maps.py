@@ -113,11 +113,17 @@ class SensorView:
         return [(row * self.size[1] + column, high * wide * area) for row, high in rows for column, wide in columns]
 
 
-def event_maps(blocks: Iterable[EventBlock], times: Sequence[float], view: SensorView) -> EventMaps:
-    """The maps at `times`, in any order, from events within CONTEXT of their span."""
+def event_maps(
+    blocks: Iterable[EventBlock], times: Sequence[float], view: SensorView, reach: tuple[float, float] | None = None
+) -> EventMaps:
+    """The maps at `times`, in any order, from events within CONTEXT of `reach`, at whose start the counts begin.
+
+    `reach` spans the times, and is by default just that. Calls with one reach give maps that belong together.
+    """
     ordered = sorted(set(times))
-    start, span = ordered[0] - CONTEXT, ordered[-1] - ordered[0] + 2 * CONTEXT
-    counts, last, first = _bin(blocks, ordered, start, span, view)
+    earliest, latest = reach or (ordered[0], ordered[-1])
+    start, span = earliest - CONTEXT, latest - earliest + 2 * CONTEXT
+    counts, last, first = _bin(blocks, ordered, earliest, span, view)
     timing = torch.empty(len(ordered), 3, last.shape[1], device=view.device)
     piece = _CACHED_CELLS if last.is_cpu else last.shape[1]
     for (row, time), cell in product(enumerate(ordered), range(0, last.shape[1], piece)):
@@ -131,7 +137,7 @@ def event_maps(blocks: Iterable[EventBlock], times: Sequence[float], view: Senso
 
 def binned_counts(blocks: Iterable[EventBlock], edges: Sequence[float], view: SensorView) -> Tensor:
     """Events of each polarity between neighbouring times, [1, 2 * bins, height, width]."""
-    area, inner = view.size[0] * view.size[1], torch.tensor(edges[1:-1], device=view.device)
+    area, inner = view.size[0] * view.size[1], torch.tensor(edges[1:-1], dtype=torch.float32, device=view.device)
     counts = torch.zeros(2 * (len(edges) - 1) * area, device=view.device)
     for block in blocks:
         within = (block.time >= edges[0]) & (block.time < edges[-1])
@@ -142,16 +148,16 @@ def binned_counts(blocks: Iterable[EventBlock], edges: Sequence[float], view: Se
 
 
 def _bin(
-    blocks: Iterable[EventBlock], times: list[float], start: float, span: float, view: SensorView
+    blocks: Iterable[EventBlock], times: list[float], earliest: float, span: float, view: SensorView
 ) -> tuple[Tensor, Tensor, Tensor]:
     """For each time and cell: counts by polarity so far, and the keys of the last and the next event."""
-    area, device = view.size[0] * view.size[1], view.device
+    area, device, start = view.size[0] * view.size[1], view.device, earliest - CONTEXT
     counts = torch.zeros(len(times), 2 * area, device=device)
     last = torch.zeros(len(times), area, dtype=torch.int32, device=device)
     first = torch.full_like(last, _NEVER)
-    edges = torch.tensor([start, *times, start + span], device=device)
+    edges = torch.tensor([earliest, start, *times, start + span], dtype=torch.float32, device=device)
     for block in blocks:
-        bounds = torch.searchsorted(block.time, edges).tolist()
+        counted_from, *bounds = torch.searchsorted(block.time, edges).tolist()
         cells = view.cells(block)
         keys = ((block.time - start) * (_TICKS / span)).int().add_(1).mul_(2).add_(block.brighter)
         shares = [(index.add(block.brighter, alpha=area), weight) for index, weight in view.shares(block, cells)]
@@ -159,8 +165,9 @@ def _bin(
             before, after = slice(bounds[row], bounds[row + 1]), slice(bounds[row + 1], bounds[row + 2])
             last[row].scatter_reduce_(0, cells[before], keys[before], "amax")
             first[row].scatter_reduce_(0, cells[after], keys[after], "amin")
-            for index, weight in shares if row else ():
-                counts[row].scatter_add_(0, index[before], weight[before])
+            counted = before if row else slice(counted_from, before.stop)
+            for index, weight in shares:
+                counts[row].scatter_add_(0, index[counted], weight[counted])
     for row in range(1, len(times)):
         counts[row] += counts[row - 1]
         torch.maximum(last[row], last[row - 1], out=last[row])

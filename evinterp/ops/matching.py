@@ -1,5 +1,8 @@
 """Classical motion estimates, which the networks correct instead of learning flow from nothing."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
 import cv2
 import numpy as np
 import torch
@@ -11,24 +14,42 @@ FLOW_SCALE = 4  # dense flows are kept at a quarter of the frame's size, in full
 SMALLEST_MATCHED = 64  # DIS needs room for a pyramid of patches
 
 
-def dense_flow(start: Tensor, end: Tensor, coarse: bool = False) -> Tensor:
-    """DIS flow (Kroeger et al. 2016) between two [1, C, H, W] images, as [1, 2, H/4, W/4].
+def host_flow(start: np.ndarray, end: np.ndarray, coarse: bool = False) -> np.ndarray:
+    """The one dense flow estimator: DIS (Kroeger et al. 2016) between 8-bit grey images, as [H/4, W/4, 2].
 
-    `coarse` matches at quarter size, not half, in a third of the time.
+    It takes and gives host arrays, so any thread may run it. `coarse` matches at quarter size, not half,
+    in a third of the time.
     """
-    height, width = start.shape[-2:]
+    height, width = start.shape
     growth = (0, max(0, SMALLEST_MATCHED - height)), (0, max(0, SMALLEST_MATCHED - width))
-    greys = [
-        np.pad((luma(image)[0, 0].detach() * 255).round().clamp(0, 255).byte().cpu().numpy(), growth, "edge")
-        for image in (start, end)
-    ]
     matcher = cv2.DISOpticalFlow.create(cv2.DISOpticalFlow_PRESET_MEDIUM)
     matcher.setFinestScale(2 if coarse else 1)
     matcher.setGradientDescentIterations(16)
     matcher.setVariationalRefinementIterations(3)
-    flow = matcher.calc(greys[0], greys[1], None)[:height, :width]  # type: ignore[call-overload]
-    small = cv2.resize(flow, (width // FLOW_SCALE, height // FLOW_SCALE), interpolation=cv2.INTER_AREA)
-    return torch.from_numpy(small).permute(2, 0, 1)[None].contiguous().to(start.device)
+    flow = matcher.calc(np.pad(start, growth, "edge"), np.pad(end, growth, "edge"), None)  # type: ignore[call-overload]
+    return cv2.resize(flow[:height, :width], (width // FLOW_SCALE, height // FLOW_SCALE), interpolation=cv2.INTER_AREA)
+
+
+def host_grey(image: Tensor) -> np.ndarray:
+    """A [1, C, H, W] image as `host_flow` takes it."""
+    return (luma(image)[0, 0].detach() * 255).round().clamp(0, 255).byte().cpu().numpy()
+
+
+def flow_tensor(flow: np.ndarray, device: torch.device) -> Tensor:
+    """What `host_flow` gives, as [1, 2, H/4, W/4]."""
+    return torch.from_numpy(flow).permute(2, 0, 1)[None].contiguous().to(device)
+
+
+def dense_flow(start: Tensor, end: Tensor, coarse: bool = False) -> Tensor:
+    return flow_tensor(host_flow(host_grey(start), host_grey(end), coarse), start.device)
+
+
+def dense_flows(start: Tensor, ends: Sequence[Tensor], coarse: bool = False) -> list[Tensor]:
+    """`dense_flow` to several images, side by side."""
+    own, others = host_grey(start), [host_grey(end) for end in ends]
+    with ThreadPoolExecutor(min(len(ends), torch.get_num_threads())) as pool:
+        flows = list(pool.map(lambda other: host_flow(own, other, coarse), others))
+    return [flow_tensor(flow, start.device) for flow in flows]
 
 
 def lucas_kanade(image: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:

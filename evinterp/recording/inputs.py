@@ -1,14 +1,27 @@
 """The files of one take, and what the user says about them."""
 
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
+from typing import TypedDict
 
 from evinterp.errors import EvinterpError
 from evinterp.files import PathLike, check_input
-from evinterp.timeline import parse_number, parse_rate
+from evinterp.timeline import Number, parse_number, parse_rate
 
 HIGHEST_CAPTURE_RATE = 1e6
+
+
+class InputOptions(TypedDict, total=False):
+    """The keywords that every command which opens a take passes on to `Inputs`."""
+
+    timestamps: PathLike | None
+    calibration: PathLike | None
+    align: bool
+    offset: float | None
+    capture_fps: Number | None
+    camera: str | None
+    start: float | None
+    end: float | None
 
 
 @dataclass(frozen=True)
@@ -21,7 +34,7 @@ class Inputs:
     calibration: PathLike | None = None
     align: bool = True
     offset: float | None = None  # seconds from the first event to the first frame
-    capture_fps: float | str | Fraction | None = None
+    capture_fps: Number | None = None
     camera: str | None = None
     start: float | None = None
     end: float | None = None

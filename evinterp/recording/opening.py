@@ -21,16 +21,23 @@ from evinterp.video.reader import open_frames
 
 
 def open_recording(inputs: Inputs) -> Recording:
-    recording = open_take(inputs).recording.between(inputs.start, inputs.end)
+    """Only the frames between `start` and `end`, and opaque."""
+    recording, shown = open_with_range(inputs)
+    return recording.select(shown).without_alpha()
+
+
+def open_with_range(inputs: Inputs) -> tuple[Recording, range]:
+    """The recording, and which of its frames lie between `start` and `end`."""
+    whole = open_take(inputs).recording
+    recording, shown = whole.around(whole.indices_between(inputs.start, inputs.end))
     assert recording.timeline  # so that impossible times are refused before any model loads
-    return recording
+    return recording, shown
 
 
 def open_take(inputs: Inputs) -> Take:
     inputs.check()
     saved = None if inputs.calibration is None else Calibration.load(Path(inputs.calibration))
     frames, source = _open_files(inputs)
-    frames = frames.without_alpha()  # the networks take no alpha
     stream = EventStream(source) if source else None
     notes = frames.notes  # the same list, as reading the frames adds to it
     notes += stream.notes if stream else []
@@ -46,7 +53,9 @@ def open_take(inputs: Inputs) -> Take:
             raise EvinterpError("--calibration and --offset place events on a video; pass the events with --events")
         times = video_times(inputs, frames) if times is None else times
         return Take(Recording(replace(frames, times_us=times), frames, notes=notes))
-    return Pairing(inputs, frames, stream, saved, notes).take(times)
+    take = Pairing(inputs, frames.without_alpha(), stream, saved, notes).take(times)
+    with_alpha = replace(take.recording.frames, read=frames.read, has_alpha=frames.has_alpha)
+    return replace(take, recording=replace(take.recording, frames=with_alpha))
 
 
 def _open_files(inputs: Inputs) -> tuple[Frames, Source | None]:

@@ -45,7 +45,7 @@ class Recording:
         for output in outputs:
             output.protect(files, images)
 
-    def between(self, start_s: float | None, end_s: float | None) -> "Recording":
+    def indices_between(self, start_s: float | None, end_s: float | None) -> range:
         """The frames shown from `start_s` up to `end_s`, counting from the first."""
         shown = (self.playback.times_us - self.playback.times_us[0]) / 1e6
         # Half a millisecond allows for containers that round their stamps.
@@ -54,7 +54,23 @@ class Recording:
             raise EvinterpError(
                 f"{self.frames.path}: no frames between --start and --end; its frames run from 0 to {shown[-1]:.3f} s"
             )
-        return self.select(range(first, stop))
+        return range(first, stop)
+
+    def around(self, indices: range) -> tuple["Recording", range]:
+        """All that no long pause parts from some frames, and their place in it."""
+        times = self.frames.times_us
+        pauses = (np.flatnonzero(np.diff(times) > LONGEST_GAP * Timeline(times).period_us) + 1).tolist()
+        first = max((pause for pause in pauses if pause <= indices.start), default=0)
+        stop = min((pause for pause in pauses if pause >= indices.stop), default=len(times))
+        return self.select(range(first, stop)), range(indices.start - first, indices.stop - first)
+
+    def has_events_between(self, first: int, second: int) -> bool:
+        """Whether the sensor was recording from one frame to another."""
+        return self.events is not None and self.events.covers(*self.frames.times_us[[first, second]].tolist())
+
+    def without_alpha(self) -> "Recording":
+        """As seen over black."""
+        return replace(self, frames=self.frames.without_alpha())
 
     def without_events(self) -> "Recording":
         return replace(self, events=None)

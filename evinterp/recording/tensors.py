@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from evinterp.media import is_transparent
 from evinterp.models.interpolator.pair import SIZE_MULTIPLE
 from evinterp.ops.event_maps import CONTEXT, EventBlock, EventMaps, SensorView, binned_counts, event_maps
 from evinterp.recording.recording import Recording
@@ -20,7 +21,20 @@ def padded_size(size: Sequence[int]) -> tuple[int, int]:
 
 
 def to_tensor(image: np.ndarray, device: torch.device) -> Tensor:
-    """[1, channel, height, width] in [0, 1], with the last row and column repeated up to `padded_size`."""
+    """[1, 1 or 3, height, width] in [0, 1], with the last row and column repeated up to `padded_size`.
+
+    Colour is premultiplied by alpha, if there is any.
+    """
+    planes = _planes(image, device)
+    return planes[:, :3] * planes[:, 3:] if image.shape[2] == 4 else planes
+
+
+def alpha_tensor(image: np.ndarray, device: torch.device) -> Tensor | None:
+    """As `to_tensor`; None for an opaque image."""
+    return _planes(image[..., 3:], device) if is_transparent(image) else None
+
+
+def _planes(image: np.ndarray, device: torch.device) -> Tensor:
     planes = torch.tensor(
         image.transpose(2, 0, 1).astype(np.uint8 if image.dtype == np.uint8 else np.float32, "C"), device=device
     )
@@ -30,9 +44,12 @@ def to_tensor(image: np.ndarray, device: torch.device) -> Tensor:
     )
 
 
-def to_images(tensor: Tensor, like: np.ndarray) -> list[np.ndarray]:
-    """Arrays with the size and type of `like`."""
+def to_images(tensor: Tensor, like: np.ndarray, alpha: Tensor | None = None) -> list[np.ndarray]:
+    """Arrays with the size and type of `like`. If that has alpha, theirs is straight."""
     top = np.iinfo(like.dtype).max
+    if like.shape[2] == 4:
+        alpha = torch.ones_like(tensor[:, :1]) if alpha is None else alpha
+        tensor = torch.cat([tensor / alpha.clamp(min=0.5 / top) * (alpha >= 0.5 / top), alpha], 1)
     scaled = (tensor[..., : like.shape[0], : like.shape[1]] * top).add_(0.5).clamp_(0, top)
     planes = scaled.to(torch.uint8 if top == 255 else torch.int32).cpu().numpy().astype(like.dtype, copy=False)
     return [cv2.merge(list(each)).reshape(like.shape) for each in planes]
@@ -58,18 +75,19 @@ class EventTensors:
         self.view.coverage[..., size[0] :, :] = 0
         self.view.coverage[..., size[1] :] = 0
 
-    def maps(self, origin_us: int, period_us: float, times: Sequence[float]) -> EventMaps:
-        """The maps at `times`, which count periods from `origin_us`."""
-        blocks = self._blocks(origin_us, period_us, min(times) - CONTEXT, max(times) + CONTEXT)
-        return event_maps(blocks, times, self.view)
+    def maps(
+        self, origin_us: int, period_us: float, times: Sequence[float], reach: tuple[float, float] | None = None
+    ) -> EventMaps:
+        """The maps at `times`, which count periods from `origin_us`. `reach` is as for `event_maps`."""
+        first, last = reach or (min(times), max(times))
+        return event_maps(self._blocks(origin_us, period_us, first - CONTEXT, last + CONTEXT), times, self.view, reach)
 
     def maps_in_turn(self, origin_us: int, period_us: float, times: list[float]) -> Iterator[EventMaps]:
         """As `maps`, one time after another, so that large frames need little memory."""
         step = max(1, _MAP_PIXELS // self.view.coverage.numel())
         for first in range(0, len(times), step):
-            asked = sorted({min(times), *times[first : first + step], max(times)})
-            maps = self.maps(origin_us, period_us, asked)
-            for row in map(asked.index, times[first : first + step]):
+            maps = self.maps(origin_us, period_us, times[first : first + step], (min(times), max(times)))
+            for row in range(len(maps.positive)):
                 view = maps.rows(row, row + 1)
                 yield view if len(times) <= step else view.each(torch.clone)  # a view keeps all the rows alive
             del maps, view  # before the next are made

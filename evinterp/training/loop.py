@@ -13,14 +13,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
 
 from evinterp.errors import EvinterpError
 from evinterp.files import Output
-from evinterp.models.checkpoints import Network, save_weights
+from evinterp.inference.devices import is_out_of_memory, precision
+from evinterp.models.checkpoints import Network, SomeNetwork, save_weights
 from evinterp.simulation.rng import Rng
 from evinterp.timeline import parse_number
 from evinterp.training.optimizer import Optimizer
@@ -30,13 +31,14 @@ SAVE_INTERVAL_S = 30
 USUAL_MINUTES = 10
 
 Scores = dict[str, float]
+Trained = TypeVar("Trained", bound=Network, contravariant=True)
 
 
-class Task(Protocol):
-    def loss(self, network: Any) -> Tensor:
+class Task(Protocol[Trained]):
+    def loss(self, network: Trained) -> Tensor:
         """The loss on a new batch."""
 
-    def validate(self, network: Any) -> Scores:
+    def validate(self, network: Trained) -> Scores:
         """PSNRs on held-out data, whose mean decides which weights are best."""
 
 
@@ -101,26 +103,30 @@ def run_file(weights: Path, ending: str, inputs: Sequence[Path], overwrite: bool
     return Output(Path(f"{weights}{ending}"), inputs, overwrite or resume or rank() > 0)
 
 
-class _Objective(nn.Module):
+class _Objective(nn.Module, Generic[SomeNetwork]):
     """DistributedDataParallel needs one forward call a step, however often the network runs in it."""
 
-    def __init__(self, network: nn.Module, task: Task) -> None:
+    def __init__(self, network: SomeNetwork, task: Task[SomeNetwork]) -> None:
         super().__init__()
-        self.network, self.task = network, task
+        self.network: SomeNetwork = network
+        self.task: Task[SomeNetwork] = task
 
     def forward(self) -> Tensor:
         return self.task.loss(self.network)
 
 
-class Trainer:
+class Trainer(Generic[SomeNetwork]):
     """Keeps the best averaged weights in `files`, beginning with those it was given."""
 
     def __init__(
-        self, name: str, network: Network, files: RunFiles, history: list[dict[str, Any]], resume: bool
+        self, name: str, network: SomeNetwork, files: RunFiles, history: list[dict[str, Any]], resume: bool
     ) -> None:
-        self.name, self.network, self.files, self.history = name, network, files, history
+        self.name, self.files, self.history = name, files, history
+        self.network: SomeNetwork = network
         self.device = next(network.parameters()).device
-        self.average, self.best = copy.deepcopy(network).eval(), copy.deepcopy(network).eval()
+        self.average, self.best = copy.deepcopy(network), copy.deepcopy(network)
+        self.average.eval()
+        self.best.eval()
         self.optimizer = Optimizer(network)
         self.state = TrainState()
         if resume:
@@ -131,10 +137,12 @@ class Trainer:
         taken = self.state.step + sum(run["steps"] for run in self.history)
         return Rng(hash((seed, rank(), taken)) % 2**31, self.device)
 
-    def run(self, task: Task, plan: Plan, progress: Callable[[float, TrainState], None] | None = None) -> TrainState:
+    def run(
+        self, task: Task[SomeNetwork], plan: Plan, progress: Callable[[float, TrainState], None] | None = None
+    ) -> TrainState:
         state = self.state
         with _process_group(self.device), _deferred_interrupt() as interrupt:
-            objective: nn.Module = _Objective(self.network.train(), task)
+            objective: nn.Module = _Objective(self.network, task).train()
             if distributed.is_initialized():
                 objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
             started = time.monotonic() - state.seconds
@@ -165,7 +173,7 @@ class Trainer:
 
     def _step(self, objective: nn.Module, rate: float) -> float:
         self.network.zero_grad()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=has_fast_bfloat16(self.device)):
+        with precision(self.device, training=True):
             loss = objective()
         # This must come before the backward pass, in which a NaN in a flow crashes the process.
         if self._agree(not loss.isfinite())[0]:
@@ -187,7 +195,7 @@ class Trainer:
         distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return shared.tolist()
 
-    def _validate(self, task: Task, loss: float) -> None:
+    def _validate(self, task: Task[SomeNetwork], loss: float) -> None:
         state = self.state
         state.validations += 1
         with torch.no_grad():
@@ -207,7 +215,7 @@ class Trainer:
                 earlier = log.path.read_bytes() if state.step and log.path.exists() else b""
                 draft.write_bytes(earlier + json.dumps(entry).encode() + b"\n")
 
-    def _parts(self) -> dict[str, Any]:
+    def _parts(self) -> dict[str, nn.Module | Optimizer]:
         return {self.name: self.network, "average": self.average, "best": self.best, "optimizer": self.optimizer}
 
     def _save(self) -> None:
@@ -226,11 +234,9 @@ class Trainer:
                 part.load_state_dict(saved[name])
             self.state = TrainState(**saved["standing"])
         except (OSError, RuntimeError, KeyError, TypeError, ValueError, EOFError, pickle.UnpicklingError) as error:
+            if isinstance(error, RuntimeError) and is_out_of_memory(error):
+                raise
             raise EvinterpError(f"{path}: no {self.name} run to resume here; start again without --resume") from error
-
-
-def has_fast_bfloat16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _schedule(step: int, share: float) -> float:

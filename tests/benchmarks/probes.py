@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 import evinterp
-from evinterp.inference import keys
+from evinterp.inference import match
 from evinterp.inference.devices import pick_device
 from evinterp.models.checkpoints import find_weights, load_network
 from evinterp.models.deblurrer.network import Deblurrer
@@ -113,7 +113,7 @@ def main():
 
         setattr(owner, name, timed)
 
-    watch(keys, "dense_flow", "flow")
+    watch(match, "host_flow", "flow")
     watch(EventTensors, "maps", "events")
     watch(Interpolator, "forward", "interpolator")
     watch(Deblurrer, "forward", "deblurrer")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from evinterp.ops.blur import KNOTS
 from evinterp.ops.imaging import crop_planes, enlarge, luma, warp
-from evinterp.ops.matching import FLOW_SCALE, dense_flow
+from evinterp.ops.matching import FLOW_SCALE, dense_flows
 from evinterp.ops.response import Response
 
 INSTANTS = 13  # evenly from the exposure's start to its end; the middle and the knots are among them
@@ -43,9 +43,8 @@ class Exposure(NamedTuple):
 
     def with_events(self, latents: Tensor, timing: Tensor, coverage: Tensor, threshold: Tensor) -> "Exposure":
         middle = latents[:, INSTANTS // 2, None]
-        trajectory = torch.cat(
-            [dense_flow(middle, latents[:, PHASES.index(knot), None], coarse=True) for knot in KNOTS], 1
-        )
+        knots = [latents[:, PHASES.index(knot), None] for knot in KNOTS]
+        trajectory = torch.cat(dense_flows(middle, knots, coarse=True), 1)
         return self._replace(
             latents=latents, event_trajectory=trajectory, timing=timing, coverage=coverage, threshold=threshold
         )

@@ -1,7 +1,7 @@
 """What the tuning of both networks shares: crops, held-out places and textures to replay."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 from evinterp.training.finetune.real_pairs import Part, draw_place
 from evinterp.training.pretrain.material import Material
+
+Example = TypeVar("Example")
 
 SIDE = 128
 CROPS = 8  # from each place read
@@ -40,5 +42,5 @@ def spread_places(parts: Sequence[Part], span: int) -> Iterator[tuple[Part, int]
             yield part, index
 
 
-def in_batches(examples: list[Any]) -> Iterator[Any]:
+def in_batches(examples: list[Example]) -> Iterator[Example]:
     return (default_collate(examples[first : first + CROPS]) for first in range(0, len(examples), CROPS))

@@ -5,7 +5,9 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from evinterp.inference.exposures import Exposures
-from evinterp.inference.keys import linked_keys
+from evinterp.inference.match import match
+from evinterp.inference.pixels import decode
+from evinterp.inference.runtime import Runtime
 from evinterp.models.deblurrer.exposure import Exposure
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.ops.blur import Blur
@@ -87,9 +89,10 @@ class ReblurTuning:
     def _crops(self, rng: Rng, part: Part, first: int) -> list[Exposure]:
         frames = part.recording.frames
         assert frames.exposures_us is not None
-        before, key, after = linked_keys(enumerate(frames.read(first, first + 3), first), part.device, find_cuts=False)
+        runtime, wanted = Runtime(part.device), range(first + 1, first + 2)
         exposures = Exposures(part.recording, frames.exposures_us, part.events)
-        whole = exposures.of(before, key, after, exposures.response(before, key, after))
+        (around,) = exposures.neighbourhoods(match(decode(frames, wanted, runtime, 1), runtime), wanted, runtime)
+        whole = exposures.of(around)
         windows = draw_windows(rng, whole.blurry, whole.latents[:, :1], self._side, CROPS)
         crops = (whole._replace(blurry=whole.blurry.expand(1, 3, -1, -1)).crop(*window) for window in windows)
         return [Exposure(*(plane[0].clone() for plane in crop)) for crop in crops]

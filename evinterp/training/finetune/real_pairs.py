@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from evinterp.alignment.signals import VideoSignal
-from evinterp.inference.keys import key_frame
+from evinterp.inference.pairs import key_frame
 from evinterp.models.interpolator.adapter import BIN_EDGES, BINS
 from evinterp.models.interpolator.pair import EventPair, KeyFrame, Window
 from evinterp.ops.event_maps import EventMaps

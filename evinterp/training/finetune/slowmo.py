@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Any
 
 import numpy as np
 import torch
@@ -55,8 +54,8 @@ def with_adapter(network: Interpolator, recordings: Sequence[Recording]) -> Inte
 
 def _adapter_features(network: Interpolator, batch: RealExample) -> AdapterFeatures:
     pair, evidence, window = prepare(batch.example, batch.response)
-    image, _, warped = network(pair, batch.example.time, evidence, window)
-    return adapter_features(pair, window, evidence, image, warped, batch.counts)
+    drawn = network(pair, batch.example.time, evidence, window)
+    return adapter_features(pair, window, evidence, drawn.image, drawn.warped, batch.counts)
 
 
 def _drawn(network: Interpolator, batch: RealExample) -> Tensor:
@@ -73,7 +72,7 @@ class SlowmoTuning:
 
     def __init__(
         self,
-        network: Any,
+        network: Interpolator,
         training: list[Part],
         held_out: list[Part],
         rng: Rng,

@@ -1,7 +1,6 @@
 """Simulated examples for the reconciler: short blurry clips, as the other two shipped networks draw them."""
 
 from collections import defaultdict
-from fractions import Fraction
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +11,11 @@ from torch import Tensor
 
 from evinterp.events.source import Source
 from evinterp.events.stream import EventStream
-from evinterp.inference.between import Renderer
-from evinterp.inference.deblurring import Deblurring
-from evinterp.inference.jobs import Networks
+from evinterp.inference.exposures import Exposures
+from evinterp.inference.networks import Networks
+from evinterp.inference.pipelines import event_tensors, sharp_drafts
+from evinterp.inference.revise import draft_of, grouped
 from evinterp.media import Events, Frames
-from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.deblurrer.reconciler import Draft, Reconciler
 from evinterp.ops.event_maps import EventBlock, SensorView
 from evinterp.ops.imaging import luma
@@ -42,9 +41,8 @@ class Example(NamedTuple):
 
 
 @cache
-def _shipped(device: torch.device) -> tuple[Deblurrer, Renderer]:
-    networks = Networks(device=str(device))
-    return networks.load(Deblurrer), networks.renderer()
+def _shipped(device: torch.device) -> Networks:
+    return Networks(device=str(device) if device.type == "cuda" else device.type)
 
 
 def make_examples(rng: Rng, material: Material, size: int) -> list[Example]:
@@ -63,18 +61,18 @@ def make_examples(rng: Rng, material: Material, size: int) -> list[Example]:
     blurry = camera.develop(rng, exposed) if rng.chance(0.5) else exposed
     times = ((np.arange(len(ticks)) - middles[0]) / steps).tolist()
     rig = {"one_sensor": 1.0, "flawed": 0.0} if rng.chance(CLEAN_SENSORS) else {"one_sensor": 0.7, "flawed": 0.8}
-    engine = _engine(blurry, shutter, observe(rng, instants, times, **rig) if rng.chance(0.8) else None)
+    exposures = _exposures(blurry, shutter, observe(rng, instants, times, **rig) if rng.chance(0.8) else None)
     examples = []
     positions = (np.arange(EXPOSURES * factor + 1 - factor % 2) - factor // 2) / factor
-    for turn, witness in engine.turns(positions.tolist(), Fraction(factor)):
-        if witness:
-            truth = instants[[middles[0] + round(time / PERIOD_US * steps) for time in turn.times]].clamp(max=1)
-            draft = Draft(*(plane.half().clone() for plane in engine.reconciling.draft(turn, witness)))
-            examples.append(Example(draft, truth.half()))
+    frames = sharp_drafts(exposures, _shipped(rng.device), positions.tolist(), cuts=False)
+    for group in grouped(frames, PERIOD_US / factor, exposures):
+        if draft := draft_of(group, exposures):
+            truth = instants[[middles[0] + round(time / PERIOD_US * steps) for time in group.times]].clamp(max=1)
+            examples.append(Example(Draft(*(plane.half().clone() for plane in draft)), truth.half()))
     return examples or make_examples(rng, material, size)
 
 
-def _engine(blurry: Tensor, shutter: float, observed: tuple[EventBlock, SensorView] | None) -> Deblurring:
+def _exposures(blurry: Tensor, shutter: float, observed: tuple[EventBlock, SensorView] | None) -> Exposures:
     images, name = to_images(blurry, np.empty((*blurry.shape[2:], 3), np.uint8)), Path("simulated")
     size = blurry.shape[2], blurry.shape[3]
     frames = Frames(name, size, np.arange(EXPOSURES) * PERIOD_US, lambda start, stop: iter(images[start:stop]))
@@ -84,11 +82,11 @@ def _engine(blurry: Tensor, shutter: float, observed: tuple[EventBlock, SensorVi
         time, x, y, brighter = (column.cpu().numpy() for column in block)
         events = Events(np.rint(time * PERIOD_US).astype(np.int64), x, y, brighter)
         stream = EventStream(Source(name, "simulated", [lambda: events]))
-    lengths = np.full(EXPOSURES, shutter * PERIOD_US)
-    engine = Deblurring(Recording(frames, frames, stream), lengths, *_shipped(blurry.device), find_cuts=False)
-    if engine.events and view:
-        engine.events.view = view
-    return engine
+    recording = Recording(frames, frames, stream)
+    tensors = event_tensors(recording, _shipped(blurry.device))
+    if tensors and view:
+        tensors.view = view
+    return Exposures(recording, np.full(EXPOSURES, shutter * PERIOD_US), tensors)
 
 
 def make_batch(rng: Rng, examples: list[Example]) -> list[Example]:

@@ -1,0 +1,62 @@
+"""The stage that links each input frame to its neighbours by flow, and finds scene cuts."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise, starmap
+
+import numpy as np
+import torch
+
+from evinterp.inference.cuts import is_cut
+from evinterp.inference.frame import Frame, Link, Picture
+from evinterp.inference.runtime import Runtime
+from evinterp.inference.workers import on_host
+from evinterp.ops.matching import flow_tensor, host_flow, host_grey
+
+_MOST_WORKERS = 8
+_PIXELS_AHEAD = {"cpu": 2_500_000, "gpu": 20_000_000}  # frames wait for their flows; a CPU has no cores to spare
+
+Arrays = tuple[np.ndarray, np.ndarray]
+
+
+def match(frames: Iterable[Frame], runtime: Runtime, coarse: bool = False, find_cuts: bool = False) -> Iterator[Frame]:
+    """Sets `forward` and `backward`, or marks a cut. Cuts that are already marked stay."""
+
+    def download(before: Frame, frame: Frame) -> tuple[Frame, Arrays | None]:
+        return frame, None if before.cut_after else runtime.run(greys, before.picture, frame.picture)
+
+    def estimate(job: tuple[Frame, Arrays | None]) -> tuple[Frame, Arrays | None]:
+        frame, images = job
+        if images is None:
+            return frame, None
+        flows = host_flow(*images, coarse), host_flow(*images[::-1], coarse)
+        return frame, None if find_cuts and is_cut(*images, *flows) else flows
+
+    rest = iter(frames)
+    previous = next(rest)
+    pixels = previous.picture.colour[0, 0].numel()
+    room = _PIXELS_AHEAD["cpu" if runtime.device.type == "cpu" else "gpu"] // pixels
+    jobs = starmap(download, pairwise(_prepended(previous, rest)))
+    for frame, flows in on_host(estimate, jobs, max(min(torch.get_num_threads(), _MOST_WORKERS, room), 1)):
+        if flows is None:
+            yield replace(previous, forward=None, cut_after=True)
+            previous = replace(frame, backward=None, cut_before=True)
+        else:
+            forward, backward = (runtime.run(flow_tensor, flow, runtime.device) for flow in flows)
+            yield replace(previous, forward=Link(frame.index, forward))
+            previous = replace(frame, backward=Link(previous.index, backward))
+    yield previous
+
+
+def _prepended(first: Frame, rest: Iterator[Frame]) -> Iterator[Frame]:
+    """Unlike `chain`, this lets go of the first frame."""
+    yield first
+    del first
+    yield from rest
+
+
+def greys(first: Picture, second: Picture) -> Arrays:
+    """Two pictures as the flow estimator takes them."""
+    if first.alpha is None and second.alpha is None:
+        return host_grey(first.colour), host_grey(second.colour)
+    return host_grey(first.with_outline()), host_grey(second.with_outline())

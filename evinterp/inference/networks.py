@@ -1,0 +1,32 @@
+"""The weights and the device of a job."""
+
+from collections.abc import Sequence
+
+from evinterp.files import PathLike, as_paths, check_input
+from evinterp.inference.devices import choose_device, reporting_memory
+from evinterp.inference.runtime import Runtime
+from evinterp.models.checkpoints import NETWORKS, Network, SomeNetwork, find_weights, load_network, network_name
+
+Weights = PathLike | Sequence[PathLike]
+
+
+class Networks:
+    """Making one checks both. Each network is loaded when it is first needed, and serves any number of clips."""
+
+    def __init__(self, weights: Weights = (), device: str = "auto") -> None:
+        self.files = as_paths(weights)
+        for path in self.files:
+            check_input(path)
+        self.paths = {name: find_weights(name, self.files) for name in NETWORKS}
+        self.device, self.notes = choose_device(device)
+        self.runtime = Runtime(self.device)
+        self._loaded: dict[str, Network] = {}
+
+    def load(self, kind: type[SomeNetwork]) -> SomeNetwork:
+        name = network_name(kind)
+        if name not in self._loaded:
+            with reporting_memory():
+                self._loaded[name] = load_network(self.paths[name], self.device)
+        network = self._loaded[name]
+        assert isinstance(network, kind)
+        return network

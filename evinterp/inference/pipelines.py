@@ -1,0 +1,72 @@
+"""The stages, chained. Any stretch of positions gives the frames that a run over the whole clip gives there."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from evinterp.inference.exposures import Exposures
+from evinterp.inference.frame import Frame
+from evinterp.inference.groups import spans_enough_frames
+from evinterp.inference.interpolate import Interpolation, key_range
+from evinterp.inference.match import match
+from evinterp.inference.networks import Networks
+from evinterp.inference.pixels import decode
+from evinterp.inference.restore import restore
+from evinterp.inference.revise import revise
+from evinterp.models.deblurrer.network import Deblurrer
+from evinterp.models.deblurrer.reconciler import Reconciler
+from evinterp.models.interpolator.network import Interpolator
+from evinterp.recording.recording import Recording
+from evinterp.recording.tensors import EventTensors
+
+
+def event_tensors(recording: Recording, networks: Networks) -> EventTensors | None:
+    return EventTensors(recording, networks.device) if recording.events else None
+
+
+def slow_motion(
+    recording: Recording, networks: Networks, positions: Sequence[float], extrapolate: bool = False, edits: bool = True
+) -> Iterator[Frame]:
+    """The frames at increasing positions. `edits` looks for scene cuts and repeated frames."""
+    runtime, events = networks.runtime, event_tensors(recording, networks)
+    edits = edits and not events  # a take that an event camera shares has been neither edited nor padded
+    interpolate = Interpolation(recording, events, networks.load(Interpolator), runtime, extrapolate)
+    frames = decode(recording.frames, key_range(positions, len(recording.frames)), runtime, 1, drop_repeats=edits)
+    frames = match(frames, runtime, find_cuts=edits)
+    return interpolate(frames, positions)
+
+
+def restored(exposures: Exposures, networks: Networks, wanted: range, cuts: bool = True) -> Iterator[Frame]:
+    """A sharp frame for each of the `wanted` input frames."""
+    source, runtime = exposures.recording.frames, networks.runtime
+    coarse = exposures.count_with_events(range(len(source))) > 0.9 * len(source)  # events give the motion's detail
+    frames = decode(source, wanted, runtime, 1)
+    frames = match(frames, runtime, coarse, find_cuts=cuts and not exposures.events)
+    return restore(frames, wanted, exposures, networks.load(Deblurrer), runtime)
+
+
+def sharp_drafts(
+    exposures: Exposures, networks: Networks, positions: Sequence[float], cuts: bool = True, keep_events: bool = True
+) -> Iterator[Frame]:
+    """Sharp frames at increasing positions, before revision."""
+    recording, runtime = exposures.recording, networks.runtime
+    keys = key_range(positions, len(recording.frames))
+    interpolate = Interpolation(recording, exposures.events, networks.load(Interpolator), runtime, True, keep_events)
+    frames = restored(exposures, networks, range(max(keys.start - 1, 0), keys.stop + 1), cuts)
+    frames = match(frames, runtime, coarse=True)
+    return interpolate(frames, positions)
+
+
+def sharp_motion(
+    exposures: Exposures, networks: Networks, positions: Sequence[float], part: range, step_us: float, cuts: bool = True
+) -> Iterator[Frame]:
+    """Sharp frames at a `part` of positions that are `step_us` apart. The others may be needed to revise them."""
+    if not spans_enough_frames(exposures.lengths_us, step_us).any():
+        return sharp_drafts(exposures, networks, positions[part.start : part.stop], cuts, keep_events=False)
+    # An exposure's group lies between its two neighbours, with at most one more frame on either side.
+    first = max(bisect_left(positions, math.floor(positions[part.start]) - 1) - 1, 0)
+    stop = bisect_right(positions, math.ceil(positions[part.stop - 1]) + 1) + 1
+    frames = sharp_drafts(exposures, networks, positions[first:stop], cuts)
+    frames = revise(frames, step_us, exposures, networks.load(Reconciler), networks.runtime)
+    return islice(frames, part.start - first, part.stop - first)
