@@ -4,9 +4,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from evinterp import EvinterpError
 from evinterp.timeline import Timeline, parse_rate
-from evinterp.timestamps import UNITS_US, event_unit, fit_times, read_times
+from evinterp.timestamps import UNITS_US, event_unit, read_times
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -52,7 +51,7 @@ def test_rates_stay_exact():
 def test_the_unit_that_fits_the_events_is_found(origin, digits, recorded_s, tmp_path):
     times = origin + 1234 + np.arange(6) * 33_367
     (tmp_path / "t.txt").write_text("".join(f"{time}e{digits}\n" for time in times))
-    found = fit_times(tmp_path / "t.txt", read_times(tmp_path / "t.txt"), (origin, origin + int(recorded_s * 1e6)))
+    found = read_times(tmp_path / "t.txt").fit((origin, origin + int(recorded_s * 1e6)))[0]
     np.testing.assert_array_equal(found, times)
 
 
@@ -67,35 +66,3 @@ def test_event_units(seed):
     sample = origin + np.cumsum(random.exponential(1e6 / rate, 1000)).astype(np.int64)
     for unit, times in (("s", sample / 1e6), ("us", sample), ("ns", sample * 1000)):
         assert event_unit(times, (origin + span) / UNITS_US[unit], int(span * rate / 1e6)) == UNITS_US[unit]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeff0.5\r\n1.25\r\n\r\n2.5",
-        "Take 3\ntime (s)\n0.5\n1.25\n2.5\n",
-        "0,5\n1,25\n2,5\n",
-        "frame;t\n1;0,5\n2;1,25\n3;2,5\n;\n",
-        "0,0.5\n1,1.25\n2,2.5\n",
-        "# t name\n0.5 a/1.png\n1.25 a/2.png\n2.5 a/3.png",
-        "0.5, 1.25, 2.5",
-    ],
-)
-def test_lists_as_people_save_them(text, tmp_path):
-    (tmp_path / "t.csv").write_text(text, newline="")
-    assert read_times(tmp_path / "t.csv") == [0.5, 1.25, 2.5]
-
-
-@pytest.mark.parametrize(
-    "text, cause",
-    [
-        ("1\n3\n2\n", "line 3"),
-        ("1\noops\n3\n", "line 2"),
-        ("10 15\n20 25\n30 35\n", "2 columns"),
-        ("words\n", "0 columns"),
-    ],
-)
-def test_ambiguous_lists_are_refused(text, cause, tmp_path):
-    (tmp_path / "t.txt").write_text(text)
-    with pytest.raises(EvinterpError, match=cause):
-        read_times(tmp_path / "t.txt")

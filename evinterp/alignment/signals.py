@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from evinterp.events.hot_pixels import nearest_pixels
 from evinterp.events.stream import EventStream
-from evinterp.events.survey import nearest_pixels
 from evinterp.media import Frames
 
 THUMBNAIL = 48  # pixels along the longer side

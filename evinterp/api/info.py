@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from evinterp.errors import EvinterpError
-from evinterp.events import find_source
 from evinterp.events.stream import EventStream
 from evinterp.files import PathLike
 from evinterp.media import Frames
+from evinterp.recording.opening import open_file
 from evinterp.timeline import Timeline
-from evinterp.video.reader import open_frames
 
 _MOST_LISTED = 100
 
@@ -19,13 +18,12 @@ _MOST_LISTED = 100
 def info(file: PathLike, camera: str | None = None) -> dict[str, Any]:
     """Plain data, ready for JSON. `events` and `frames` are None where the file has none."""
     path = Path(file)
-    source = find_source(path, camera)
+    frames, source = open_file(path, camera)
     stream = EventStream(source) if source else None
-    frames = source.frames if source else open_frames(path)
     events = _events(stream) if stream and stream.facts.count else None
     if not events and not frames:
         raise EvinterpError(f"{path}: holds neither events nor frames; record or copy it again")
-    triggers = len(source.triggers_us) if source else 0
+    triggers = len(source.triggers) if source else 0
     present = {"events": events, "frames": frames, "triggers": triggers, "sound": frames and frames.has_sound}
     return {
         "file": str(path),

@@ -20,7 +20,7 @@ from evinterp.models.checkpoints import SomeNetwork, check_network_name, read_he
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.recording.inputs import InputOptions, Inputs
-from evinterp.recording.opening import open_recording
+from evinterp.recording.opening import RECORDING_SUFFIXES, open_recording
 from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import to_images
 from evinterp.simulation.rng import Rng
@@ -34,7 +34,6 @@ from evinterp.video.names import natural_order
 
 RATE = 8e-4
 BLURRY_SHARE = 0.25  # of the period, from which an exposure counts as long
-_RECORDING_SUFFIXES = {".aedat4", ".h5", ".hdf5", ".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm"}
 
 
 @dataclass(frozen=True)
@@ -144,10 +143,10 @@ def _recordings_in(path: Path) -> list[Path]:
     found = natural_order(
         file
         for file in path.iterdir()
-        if file.suffix.lower() in _RECORDING_SUFFIXES or (file.is_dir() and find_source(file))
+        if file.suffix.lower() in RECORDING_SUFFIXES or (file.is_dir() and find_source(file))
     )
     if not found and not list_images(path):
-        raise EvinterpError(f"{path}: no recordings here; pass a folder of AEDAT4, HDF5 or video files")
+        raise EvinterpError(f"{path}: no recordings here; pass a folder of AEDAT, HDF5, ROS bag or video files")
     return found or [path]
 
 

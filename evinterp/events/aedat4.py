@@ -4,6 +4,7 @@ The packets are walked here rather than by dv-processing, which hangs on a damag
 open a cut file, and finds nothing by time in some cameras' recordings.
 """
 
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,10 +17,10 @@ import lz4.frame
 import numpy as np
 import zstandard
 
-from evinterp.errors import PARSE_ERRORS, EvinterpError
+from evinterp.errors import PARSE_ERRORS, Unusable
 from evinterp.events.flatbuffer import Table
 from evinterp.events.source import CHUNK_EVENTS, Loader, Source, choose_camera
-from evinterp.media import Events, Frames, stored_frames
+from evinterp.media import Events, stored_frames
 
 MAGIC = b"#!AER-DAT4.0\r\n"
 LARGEST_HEADER = 2**22
@@ -27,8 +28,9 @@ _EVENT = np.dtype(
     {"names": list("txyp"), "formats": ["<i8", "<i2", "<i2", "u1"], "offsets": [0, 8, 10, 12], "itemsize": 16}
 )
 _PIXELS = {0: "u1", 2: "<u2"}  # by the depth bits of an OpenCV type code
-_RISING_TRIGGERS = 1, 3, 4
-_RENDERED = 2, 3, 4, 5  # frames that DV drew from events
+_TRIGGER_CHANNELS = {1: 0, 3: 0, 4: 1}  # rising edges and pulses at the input, and rising edges of the generator
+_RENDERED = 2, 3, 4, 5, 6  # the sources of frames that DV drew from events
+_RENDERERS = re.compile("accumul|visuali|preview", re.IGNORECASE)  # for files from before frames had a source
 
 
 class _Stream(NamedTuple):
@@ -37,6 +39,7 @@ class _Stream(NamedTuple):
     name: str
     camera: str
     size: tuple[int, int] | None
+    module: str
 
 
 class _Packet(NamedTuple):
@@ -46,8 +49,7 @@ class _Packet(NamedTuple):
 
 class _File:
     def __init__(self, path: Path) -> None:
-        self.path, self.damaged = path, set[int]()
-        self.notes: list[str] = []
+        self.path, self.source = path, Source(path, "AEDAT4", [])
         with path.open("rb") as file:
             file.seek(len(MAGIC))
             (length,) = struct.unpack("<I", file.read(4))
@@ -71,9 +73,7 @@ class _File:
                 packets[stream].append(_Packet(position + 8, length))
                 position += 8 + length
         if position != end or end != table_position:
-            self.notes.append(
-                f"{self.path.name} is cut off or damaged after {position:,} bytes; using the part before that"
-            )
+            self.source.note_cut(position)
         return packets
 
     def table(self, packet: _Packet) -> Table:
@@ -89,10 +89,8 @@ class _File:
                 raise ValueError(error) from error
         return Table(memoryview(body)[4:])
 
-    def skip(self, packet: _Packet) -> None:
-        if not self.damaged:
-            self.notes.append(f"{self.path.name} has damaged packets, which are left out")
-        self.damaged.add(packet.position)
+    def skip(self) -> None:
+        self.source.note_once(f"{self.path.name} has damaged packets, which are left out")
 
     def events(self, packets: list[_Packet]) -> Events:
         parts = [np.empty(0, _EVENT)]
@@ -100,7 +98,7 @@ class _File:
             try:
                 parts.append(self.table(packet).array(0, _EVENT))
             except (*PARSE_ERRORS, MemoryError):
-                self.skip(packet)
+                self.skip()
         t, x, y, p = (np.concatenate([part[name] for part in parts]) for name in "txyp")
         return Events(t, x, y, p > 0)
 
@@ -109,8 +107,8 @@ class _File:
         pixels = frame.array(10, np.uint8).view(_PIXELS[code & 7])
         return pixels.reshape(frame.number(7, "h"), frame.number(6, "h"), (code >> 3) + 1)
 
-    def frames(self, stream: _Stream) -> Frames | None:
-        found = []
+    def add_frames(self, stream: _Stream) -> None:
+        found, drawn = [], _RENDERERS.search(f"{stream.module} {stream.name}")
         for packet in self.packets[stream.id]:
             try:
                 frame = self.table(packet)
@@ -118,23 +116,31 @@ class _File:
                 start, exposure = frame.number(0, "q"), frame.number(11, "q")
                 if not exposure and frame.number(4, "q"):  # older files give the exposure's two ends
                     start, exposure = frame.number(3, "q"), frame.number(4, "q") - frame.number(3, "q")
-                if frame.number(12, "b") not in _RENDERED:
-                    found.append((start + exposure // 2, exposure, packet))
+                if (origin := frame.number(12, "b")) in _RENDERED or (drawn and not origin):
+                    self.source.no_frames = "its frames were drawn from its events, not taken by a camera"
+                else:
+                    found.append(
+                        (start + exposure // 2, exposure, packet, (frame.number(8, "h"), frame.number(9, "h")))
+                    )
             except (*PARSE_ERRORS, MemoryError):
-                self.skip(packet)
+                self.skip()
         times, exposures = (np.array([row[column] for row in found], np.int64) for column in (0, 1))
-        return stored_frames(self.path, times, lambda index: self.image(self.table(found[index][2])), exposures)
+        frames = stored_frames(self.path, times, lambda index: self.image(self.table(found[index][2])), exposures)
+        positions = {row[3] for row in found}
+        if stream.size == self.source.size or positions != {(0, 0)}:
+            self.source.place_frames(frames, positions)
+        else:  # scaled, or from another sensor
+            self.source.frames = frames
 
-    def triggers(self, stream: _Stream) -> Iterator[int]:
+    def add_triggers(self, stream: _Stream) -> None:
+        found = []
         for packet in self.packets[stream.id]:
             try:
-                yield from [
-                    each.number(0, "q")
-                    for each in self.table(packet).tables(0)
-                    if each.number(1, "b") in _RISING_TRIGGERS
-                ]
+                found += [(each.number(0, "q"), each.number(1, "b")) for each in self.table(packet).tables(0)]
             except (*PARSE_ERRORS, MemoryError):
-                self.skip(packet)
+                self.skip()
+        rising = [(time, _TRIGGER_CHANNELS[kind]) for time, kind in found if kind in _TRIGGER_CHANNELS]
+        self.source.triggers.add(*np.array(rising, np.int64).reshape(-1, 2).T)
 
     def chunks(self, stream: _Stream) -> Iterator[Loader]:
         group: list[_Packet] = []
@@ -157,8 +163,8 @@ def _describe(xml: bytes) -> list[_Stream]:
     for node in root.findall("node[@name='outInfo']/node"):
         facts = {attribute.get("key"): attribute.text or "" for attribute in node.iter("attr")}
         size = (int(facts["sizeY"]), int(facts["sizeX"])) if "sizeX" in facts else None
-        name, camera = facts.get("originalOutputName", ""), facts.get("source", "")
-        streams.append(_Stream(int(node.attrib["name"]), facts["typeIdentifier"], name, camera, size))
+        name, camera, module = (facts.get(key, "") for key in ("originalOutputName", "source", "originalModuleName"))
+        streams.append(_Stream(int(node.attrib["name"]), facts["typeIdentifier"], name, camera, size, module))
     return streams
 
 
@@ -166,7 +172,7 @@ def open_aedat4(path: Path, camera: str | None) -> Source:
     file = _File(path)
     cameras = sorted({stream.camera for stream in file.streams if stream.kind in ("EVTS", "FRME")})
     if not cameras:
-        raise EvinterpError(f"{path}: holds neither events nor frames; record again with the event stream on")
+        raise Unusable("holds neither events nor frames; record again with the event stream on")
     chosen = choose_camera(path, cameras, camera)
 
     def streams(kind: str, usual_name: str) -> list[_Stream]:
@@ -174,8 +180,13 @@ def open_aedat4(path: Path, camera: str | None) -> Source:
         own = [stream for stream in file.streams if stream.kind == kind and stream.camera == chosen]
         return sorted(own, key=lambda stream: stream.name != usual_name)
 
-    events = streams("EVTS", "events")
-    frames = next(filter(None, map(file.frames, streams("FRME", "frames"))), None)
-    triggers = [time for stream in streams("TRIG", "triggers")[:1] for time in file.triggers(stream)]
-    chunks, size = (file.chunks(events[0]), events[0].size) if events else ([], None)
-    return Source(path, f"AEDAT4 ({chosen})", chunks, size, frames, triggers_us=triggers, notes=file.notes)
+    source = file.source
+    source.format = f"AEDAT4 ({chosen})"
+    for stream in streams("EVTS", "events")[:1]:
+        source.chunks, source.size = file.chunks(stream), stream.size
+    for stream in streams("FRME", "frames"):
+        if source.frames is None:
+            file.add_frames(stream)
+    for stream in streams("TRIG", "triggers")[:1]:
+        file.add_triggers(stream)
+    return source

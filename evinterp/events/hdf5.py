@@ -1,42 +1,33 @@
 """HDF5 in the layouts of the public data sets, or with plainly named columns anywhere in the file."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+import math
+from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
 
-from evinterp.errors import EvinterpError
+from evinterp.errors import Unusable
+from evinterp.events import ecf
+from evinterp.events.columns import Columns, name_columns
 from evinterp.events.ddd import open_ddd
 from evinterp.events.hdf5_guard import GuardedFile
-from evinterp.events.source import CHUNK_EVENTS, Source, choose_camera, columns_to_events, name_columns, time_first
-from evinterp.media import Events, Frames, stored_frames
-from evinterp.timestamps import UNITS_US, event_unit, to_microseconds
+from evinterp.events.source import CHUNK_EVENTS, Source, choose_camera
+from evinterp.media import Frames, check_size, stored_frames
+from evinterp.timestamps import Name, to_microseconds
 
 MOST_EVENTS = 10**11
 _MOST_MEMBERS = 100  # a larger group holds images, and is not searched for events
 _DEEPEST = 6
-_ECF_FILTER = 36559
-
-
-class _Columns(NamedTuple):
-    """Events in a group or in one dataset. `read` gives t, x, y and p of a slice."""
-
-    datasets: list[Any]
-    read: Callable[[slice], list[np.ndarray]]
-
-    @property
-    def group(self) -> Any:
-        return self.datasets[0].parent
 
 
 def open_hdf5(path: Path, camera: str | None) -> Source:
     file = h5py.File(GuardedFile(path), "r")
     if "dvs/data" in file:
-        return open_ddd(path, file["dvs/data"])
+        rows = file["dvs/data"]
+        return open_ddd(path, rows, math.ceil(len(rows) * _written_share(rows)))
     found = dict(_find_events(file))
     if not found:
         contents = ", ".join(list(file)[:8]) or "nothing"
@@ -45,63 +36,64 @@ def open_hdf5(path: Path, camera: str | None) -> Source:
             if "voxels" in file
             else "store events as events/t, events/x, events/y and events/p"
         )
-        raise EvinterpError(f"{path}: no event list found among {contents}; {remedy}")
+        raise Unusable(f"no event list found among {contents}; {remedy}")
     name = choose_camera(path, sorted(found), camera)
-    columns = found[name]
-    for dataset in columns.datasets:
-        _check_storage(path, dataset)
-    count = len(columns.datasets[0])
-    unit = _unit(columns, count)
+    datasets = found[name]
+    arrays = {PurePosixPath(dataset.name).name: _readable(dataset) for dataset in datasets}
+    columns = Columns.of_arrays(arrays) or Columns.of_table(*arrays.values())
+    if columns is None:
+        raise Unusable(f"{name} does not hold numbers; store events as events/t, events/x, events/y and events/p")
+    in_microseconds = "t_offset" in file or name == "/CD/events"  # DSEC and Metavision
+    unit = _stated_unit(datasets[0]) or columns.stated_unit_us or (1.0 if in_microseconds else columns.unit_us())
     offset = int(np.asarray(file["t_offset"][()]).item()) if "t_offset" in file else 0
+    frames, one_sensor = _frames(path, datasets[0].parent, unit)
+    source = Source(
+        path, f"HDF5 ({name})", columns.chunks(unit, offset), _stated_size(file, columns), frames, one_sensor
+    )
+    if "EXT_TRIGGER/events" in file:
+        triggers = _readable(file["EXT_TRIGGER/events"])[:]
+        rising = triggers[triggers["p"] > 0]
+        source.triggers.add(rising["t"], rising["id"] if "id" in rising.dtype.names else 0)
+    return source
 
-    def load(first: int) -> Events:
-        t, x, y, p = columns.read(slice(first, first + CHUNK_EVENTS))
-        return columns_to_events(to_microseconds(t, unit) + offset, x, y, p)
 
-    chunks = (partial(load, first) for first in range(0, count, CHUNK_EVENTS))
-    frames, one_sensor = _frames(path, columns.group, unit)
-    return Source(path, f"HDF5 ({name})", chunks, _stated_size(file, columns), frames, one_sensor, _triggers(file))
-
-
-def _find_events(group: Any, depth: int = 0) -> Iterator[tuple[str, _Columns]]:
+def _find_events(group: Any, depth: int = 0) -> Iterator[tuple[str, list[Any]]]:
+    """Each camera's name, with its t, x, y and p or the one dataset that holds them all."""
     # Links to other files are not followed: a recording should not be able to read its neighbours.
     members = {key: group[key] for key in group if isinstance(group.get(key, getlink=True), h5py.HardLink)}
     datasets = {key: member for key, member in members.items() if isinstance(member, h5py.Dataset) and member.ndim}
     if names := name_columns(datasets):
-        own = [datasets[name] for name in names]
-        yield group.name, _Columns(own, lambda rows: [dataset[rows].reshape(-1) for dataset in own])
+        yield group.name, [datasets[name] for name in names]
     for key, dataset in datasets.items():
-        if fields := name_columns(dataset.dtype.names or ()):
-            yield dataset.name, _Columns([dataset], partial(_read_records, dataset, fields))
-        elif key.lower() == "events" and dataset.shape[1:] == (4,):
-            yield dataset.name, _Columns([dataset], partial(_read_matrix, dataset))
+        is_matrix = dataset.ndim == 2 and 4 in dataset.shape
+        if name_columns(dataset.dtype.names or ()) or (
+            is_matrix and (key.lower() == "events" or (depth == 0 and len(members) == 1))
+        ):
+            yield dataset.name, [dataset]
     for member in members.values():
         if isinstance(member, h5py.Group) and len(member) <= _MOST_MEMBERS and depth < _DEEPEST:
             yield from _find_events(member, depth + 1)
 
 
-def _read_records(dataset: Any, fields: list[str], rows: slice) -> list[np.ndarray]:
-    records = dataset[rows]
-    return [records[name] for name in fields]
+def _written_share(dataset: Any) -> float:
+    """HDF5 stores nothing for rows that were never written, and reads them as zeros."""
+    if not dataset.size:
+        return 1.0
+    if dataset.chunks is None:
+        return float(dataset.id.get_storage_size() > 0)
+    chunks = math.prod(-(-side // step) for side, step in zip(dataset.shape, dataset.chunks, strict=True))
+    return min(1.0, int(dataset.id.get_num_chunks()) / chunks)
 
 
-def _read_matrix(dataset: Any, rows: slice) -> list[np.ndarray]:
-    matrix = dataset[rows]
-    return [matrix[:, column] for column in time_first(dataset[:1000])]
-
-
-def _check_storage(path: Path, dataset: Any) -> None:
-    if len(dataset) > MOST_EVENTS or (len(dataset) and not dataset.id.get_storage_size()):
-        raise EvinterpError(
-            f"{path}: {dataset.name} claims {len(dataset):,} events that it does not hold; export it again"
-        )
+def _readable(dataset: Any, complete: bool = True) -> Any:
+    """The dataset or its stand-in, once its storage and its codecs are checked."""
+    rows, share = max(dataset.shape) if complete else len(dataset), _written_share(dataset)
+    if rows > MOST_EVENTS or not share or (complete and share < 1):
+        raise Unusable(f"{dataset.name} claims {rows:,} rows that it does not hold; export it again")
     properties = dataset.id.get_create_plist()
     for code, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
-        if code == _ECF_FILTER:
-            raise EvinterpError(
-                f"{path}: {dataset.name} uses Prophesee's ECF codec, which evinterp cannot read; "
-                "pass the RAW file instead"
-            )
+        if code == ecf.FILTER:
+            return ecf.EcfDataset(dataset)
         if not h5py.h5z.filter_avail(code):
             try:
                 import_module("hdf5plugin")
@@ -109,38 +101,34 @@ def _check_storage(path: Path, dataset: Any) -> None:
             except ImportError:
                 remedy = "run `pip install hdf5plugin`"
             if not h5py.h5z.filter_avail(code):
-                raise EvinterpError(
-                    f"{path}: {dataset.name} uses the codec {name.decode(errors='replace') or code}; {remedy}"
-                )
+                raise Unusable(f"{dataset.name} uses the codec {name.decode(errors='replace') or code}; {remedy}")
+    return dataset
 
 
-def _unit(columns: _Columns, count: int) -> float:
-    stated = columns.datasets[0].attrs.get("unit")
-    if isinstance(stated, str) and stated in UNITS_US:
-        return UNITS_US[stated]
-    if not count or "t_offset" in columns.group.file:
-        return 1.0
-    return event_unit(columns.read(slice(1000))[0], columns.read(slice(count - 1, count))[0][0], count)
+def _text(attribute: Any) -> str:
+    """Tools store text as a string or as bytes, alone or in an array."""
+    value = np.asarray(attribute).item()
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _stated_size(file: Any, columns: _Columns) -> tuple[int, int] | None:
+def _stated_unit(times: Any) -> float | None:
+    stated = next((_text(times.attrs[key]) for key in times.attrs if key.lower() in ("unit", "units")), "")
+    if (unit := Name.parse(stated).unit_us) is None and stated.strip():
+        raise Unusable(f"{times.name} states the unit {stated[:30]!r}; store times in s, ms, us or ns")
+    return unit
+
+
+def _stated_size(file: Any, columns: Columns) -> tuple[int, int] | None:
     if "sensor_resolution" in file.attrs:
         height, width = file.attrs["sensor_resolution"][:2]
         _, x, y, _ = columns.read(slice(CHUNK_EVENTS))
         if np.count_nonzero((x >= height) | (y >= width)) < np.count_nonzero((x >= width) | (y >= height)) / 10:
             height, width = width, height  # exporters differ in which side they give first
     elif "geometry" in file.attrs:
-        width, height = np.asarray(file.attrs["geometry"]).astype(str).item().split("x")
+        width, height = _text(file.attrs["geometry"]).split("x")
     else:
         return None
     return int(height), int(width)
-
-
-def _triggers(file: Any) -> list[int]:
-    if "EXT_TRIGGER/events" not in file:
-        return []
-    triggers = file["EXT_TRIGGER/events"][:]
-    return list(triggers["t"][triggers["p"] > 0].tolist())
 
 
 def _frames(path: Path, group: Any, unit: float) -> tuple[Frames | None, bool]:
@@ -157,9 +145,9 @@ def _frames(path: Path, group: Any, unit: float) -> tuple[Frames | None, bool]:
     )
     for images, times in stacks:
         if images in group and times in group:
-            stack = group[images]
-            _check_storage(path, stack)
-            stamps = to_microseconds(group[times][: len(stack)].reshape(-1), unit)
+            stack = _readable(group[images], complete=False)
+            check_size(path, stack.shape[1:])
+            stamps = to_microseconds(_readable(group[times])[: len(stack)].reshape(-1), unit)
             return stored_frames(path, stamps, stack.__getitem__), not images.startswith("/ovc")
     return None, True
 
@@ -172,7 +160,11 @@ def _stamped_images(path: Path, images: list[Any], unit: float) -> Frames | None
     def attribute(name: str) -> np.ndarray:
         return to_microseconds(np.array([image.attrs[name] for image in images]).reshape(-1), unit)
 
+    def image(index: int) -> np.ndarray:
+        check_size(path, images[index].shape)
+        return np.asarray(_readable(images[index], complete=False)[:])
+
     if images and "exposure_end" in images[0].attrs:
         starts, ends = attribute("exposure_start"), attribute("exposure_end")
-        return stored_frames(path, (starts + ends) // 2, lambda index: images[index][:], ends - starts)
-    return stored_frames(path, attribute("timestamp"), lambda index: images[index][:])
+        return stored_frames(path, (starts + ends) // 2, image, ends - starts)
+    return stored_frames(path, attribute("timestamp"), image)

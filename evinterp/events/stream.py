@@ -1,18 +1,16 @@
 """Events by time range, cleaned, whatever the format. One pass at opening learns all that this needs."""
 
-import tempfile
 import threading
-import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from evinterp.errors import EvinterpError, reading
 from evinterp.events.source import Loader, Source
+from evinterp.events.spool import Spool
 from evinterp.events.survey import Survey
 from evinterp.media import LONGEST_SIDE, Events, check_size
 
@@ -34,7 +32,7 @@ class EventStream:
         self._chunks: list[_Chunk] = []
         self._cache: OrderedDict[int, Events] = OrderedDict()
         self._lock = threading.Lock()
-        self._spool: IO[bytes] | None = None
+        self._spool = Spool(self.path)
         survey, spans = Survey(), list[tuple[int, int]]()
         with reading(self.path):
             for chunk in source.chunks:
@@ -42,14 +40,16 @@ class EventStream:
                 events = self._repair(chunk if isinstance(chunk, Events) else chunk(), previous, self.repairs)
                 if len(events):
                     spooled = isinstance(chunk, Events)
-                    load = self._keep(events) if isinstance(chunk, Events) else chunk
+                    load = self._spool.keep(events) if isinstance(chunk, Events) else chunk
                     self._chunks.append(_Chunk(load, previous, spooled or before == self.repairs))
                     spans.append((int(events.t[0]), int(events.t[-1])))
                     survey.add(events)
         if source.size:
             check_size(source.path, source.size)
         self._firsts, self._lasts = np.array(spans, np.int64).reshape(-1, 2).T
-        self.facts = survey.finish(source.size, source.frames.size if source.frames and source.one_sensor else None)
+        frame_size = source.frames.size if source.frames and source.one_sensor else None
+        with reading(self.path):
+            self.facts = survey.finish(source.size, frame_size, map(self._read, self._chunks))
 
     @property
     def notes(self) -> list[str]:
@@ -86,17 +86,16 @@ class EventStream:
     def _load(self, index: int) -> Events:
         with self._lock, reading(self.path):
             if index not in self._cache:
-                chunk = self._chunks[index]
-                events = (
-                    _standard(chunk.load())
-                    if chunk.flawless
-                    else self._repair(chunk.load(), chunk.previous_us, dict(self.repairs))
-                )
-                self._cache[index] = self.facts.without_hot_pixels(events)
+                self._cache[index] = self.facts.without_hot_pixels(self._read(self._chunks[index]))
                 while len(self._cache) > 2 and sum(map(len, self._cache.values())) > CACHED_EVENTS:
                     self._cache.popitem(last=False)
             self._cache.move_to_end(index)
             return self._cache[index]
+
+    def _read(self, chunk: _Chunk) -> Events:
+        if chunk.flawless:
+            return _standard(chunk.load())
+        return self._repair(chunk.load(), chunk.previous_us, dict(self.repairs))
 
     def _repair(self, events: Events, previous_us: int | None, tally: dict[str, int]) -> Events:
         height, width = np.minimum(self.source.size or (LONGEST_SIDE, LONGEST_SIDE), LONGEST_SIDE).tolist()
@@ -139,21 +138,6 @@ class EventStream:
             )
         tally["out of order"] += int(np.count_nonzero(lag))
         return events[np.argsort(events.t, kind="stable")]
-
-    def _keep(self, events: Events) -> Loader:
-        """Stores a chunk of a format that can only be read from its start, so that memory stays flat."""
-        if self._spool is None:
-            self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._spool.close)
-        position = self._spool.tell()
-        for column in (events.t, events.x, events.y, events.p):
-            np.save(self._spool, column)
-        return partial(_read_back, self._spool, position)
-
-
-def _read_back(spool: IO[bytes], position: int) -> Events:
-    spool.seek(position)
-    return Events(*(np.load(spool) for _ in range(4)))
 
 
 def _standard(events: Events) -> Events:

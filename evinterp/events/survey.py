@@ -1,23 +1,17 @@
 """What one pass over a recording's events shows: size, span, hot pixels, gaps and pixel pitch."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
+from evinterp.events.hot_pixels import find_hot_pixels, nearest_pixels
 from evinterp.media import Events
 
 SHORTEST_GAP_US = 2000
 _GAP_IN_SPACINGS = 500  # a silence this many times the mean spacing of events is not chance
 _PITCH_SAMPLE = 400_000
 _KNOWN_SENSORS = (128, 128), (180, 240), (240, 320), (260, 346), (320, 320), (480, 640), (720, 1280)
-
-
-def nearest_pixels(events: Events, width: int) -> np.ndarray:
-    x, y = (np.rint(axis).astype(np.int16) if axis.dtype.kind == "f" else axis for axis in (events.x, events.y))
-    pixels = np.multiply(y, width, dtype=np.int32)  # narrow arithmetic and one widening are quickest
-    pixels += x
-    return pixels.astype(np.intp)
 
 
 def _around_silences(times: np.ndarray) -> np.ndarray:
@@ -71,16 +65,17 @@ class Survey:
             self._places = np.union1d(self._places, (events.x + 1j * events.y)[:_PITCH_SAMPLE])
             self._sampled += len(events)
 
-    def finish(self, stated_size: tuple[int, int] | None, frame_size: tuple[int, int] | None) -> Facts:
+    def finish(
+        self, stated_size: tuple[int, int] | None, frame_size: tuple[int, int] | None, again: Iterable[Events]
+    ) -> Facts:
+        """`again` gives the events once more, and is read only as far as is needed to judge busy pixels."""
         height, width = self._activity.shape
         # With no size stated, a sensor whose last rows or columns happened to stay silent is still known.
         known = [size for size in _KNOWN_SENSORS if height >= 0.9 * size[0] and width >= 0.9 * size[1]]
         guesses = [size for size in (frame_size, *known) if size and height <= size[0] and width <= size[1]]
         size = stated_size or (guesses[0] if guesses else (height, width))
         activity = np.pad(self._activity, [(0, size[0] - height), (0, size[1] - width)])
-        counts = activity.astype(np.float32)
-        around = (cv2.boxFilter(counts, -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT) - counts) / 8
-        hot = counts > 30 + 6 * np.maximum(around, counts.mean())
+        hot = find_hot_pixels(activity, again)
         count, span = int(activity.sum()), self._span or (0, 0)
         silences = np.concatenate(self._silences)
         lengths = np.diff(silences)[:, 0]

@@ -1,78 +1,86 @@
-"""Events as lines of text, as in the Event Camera Dataset, with its `images.txt` if that lies beside."""
+"""Events as lines of text, with the Event Camera Dataset's `images.txt` if that lies beside."""
 
 import re
-from collections.abc import Iterator
-from decimal import Decimal
-from itertools import chain, islice
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from evinterp.errors import EvinterpError
-from evinterp.events.source import CHUNK_EVENTS, Source, columns_to_events, name_columns, time_first
-from evinterp.media import Events, Frames
-from evinterp.timestamps import event_unit, to_microseconds
+from evinterp.errors import Unusable
+from evinterp.events.columns import ROLES, columns_to_events, find_roles, time_first
+from evinterp.events.source import Source
+from evinterp.media import Frames
+from evinterp.tables import Table, counts_rows
+from evinterp.timestamps import Name, event_unit, read_times, settle_marks, to_microseconds
 from evinterp.video.images import image_frames
 
-_EVENT_LINE = re.compile(r"\s*([-+]?[\d.]+([eE][-+]?\d+)?\s+){3}[-+]?\d")
-_HEAD_BYTES = 2**16
-
-
-def _separators(head: str) -> dict[int, str]:
-    """Turns any separator into a space. Commas are decimal where another mark already separates fields."""
-    decimal = re.search(r"\d,\d+\"?[;\t ]\"?\d+\"?[;\t ]", head)
-    return str.maketrans({",": "." if decimal else " ", ";": " ", "|": " ", '"': " ", "\xa0": " ", "\x1a": " "})
+_SIZE_LINE = re.compile(r"(?:geometry\W*)?(\d+)[\s,;x]+(\d+)[\s,;]*")
 
 
 def open_text(path: Path) -> Source | None:
     """None if the file does not begin like a list of events."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        head = file.read(_HEAD_BYTES)
-    table = _separators(head)
-    lines = head.translate(table).split("\n")
-    skipped = next((number for number, line in enumerate(lines[:200]) if _EVENT_LINE.match(line)), None)
-    if skipped is None:
+    table = Table(path)
+    if len(table.numeric) < 4:
         return None
-    size, order = None, None
-    for fields in (line.lstrip("#% ").split() for line in lines[:skipped]):
-        if len(fields) == 2 and all(field.isdecimal() for field in fields):
-            size = int(fields[1]), int(fields[0])
-        elif len(fields) <= 6 and (names := name_columns(fields)):
-            order = [fields.index(name) for name in names]
-    tables = _tables(path, table, skipped, max(order or [3]) + 1)
-    first = next(tables)
-    order = order or time_first(first)
-    times = first[:, order[0]]
-    unit = event_unit(times, times[-1], len(times))
-
-    def events(rows: np.ndarray) -> Events:
-        t, x, y, p = rows.T[order]
-        return columns_to_events(to_microseconds(t, unit), x, y, p)
-
-    return Source(path, "text", map(events, chain([first], tables)), size, _listed_images(path, unit))
+    header = max(table.headers, key=lambda header: _how_telling(table, header), default=None)
+    order = _named_order(table, header) if header and _how_telling(table, header) >= 2 else None
+    name = header[order[0]] if header and order else ""
+    order = order or _usual_order(table)
+    unit = _unit(table, order[0], name)
+    chunks = (columns_to_events(to_microseconds(t, unit), x, y, p) for t, x, y, p in table.blocks(order))
+    sizes = [(int(match[2]), int(match[1])) for match in map(_SIZE_LINE.fullmatch, table.preamble) if match]
+    return Source(path, "text", chunks, sizes[-1] if sizes else None, _listed_images(path, unit))
 
 
-def _tables(path: Path, separators: dict[int, str], skipped: int, columns: int) -> Iterator[np.ndarray]:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        rest = islice(file, skipped, None)
-        while text := "".join(islice(rest, CHUNK_EVENTS)).translate(separators):
-            if text.strip():
-                try:
-                    yield np.loadtxt(text.split("\n"), usecols=range(columns), ndmin=2)
-                except ValueError as error:
-                    cause = str(error).partition(" at row")[0]
-                    raise EvinterpError(
-                        f"{path}: a line is not an event ({cause}); give `t x y p` on each line"
-                    ) from error
+def _named(table: Table, header: list[str]) -> list[list[int]]:
+    return [[column for column in columns if column in table.numeric] for columns in find_roles(header)]
+
+
+def _how_telling(table: Table, header: list[str]) -> float:
+    named = _named(table, header)
+    return sum(map(bool, named)) + any(Name.parse(header[column]).unit_us for column in named[0]) / 2
+
+
+def _usual_order(table: Table) -> list[int]:
+    columns = [table.sample_column(column) for column in table.numeric]
+    rows = np.stack([column[: min(map(len, columns))] for column in columns], 1)
+    return [table.numeric[column] for column in time_first(rows)]
+
+
+def _named_order(table: Table, header: list[str]) -> list[int]:
+    named = _named(table, header)
+    for role, columns in zip(ROLES, named, strict=True):
+        if len(columns) > 1:
+            raise Unusable(f"both {header[columns[0]]!r} and {header[columns[1]]!r} could be the {role}; keep one")
+    order = [columns[0] if columns else None for columns in named]
+    spare = [column for column in table.numeric if column not in order]
+    if spare and spare[0] == table.numeric[0] and counts_rows(table.sample_column(spare[0])[:20]):
+        del spare[0]
+    missing = [role for role, column in zip(ROLES, order, strict=True) if column is None]
+    if missing and (len(missing), len(spare)) != (1, 1):
+        raise Unusable(f"its header names no {' or '.join(missing)} column; name the columns t, x, y and p")
+    return [spare[0] if column is None else column for column in order]
+
+
+def _unit(table: Table, column: int, name: str) -> float:
+    unit, remedy = Name.parse(name).unit_us, "name the time column t_s, t_ms, t_us or t_ns in the first line"
+    if unit is None and re.search(r"[\[(].*\w", name):
+        raise Unusable(f"the unit in {name!r} is unknown; {remedy}")
+    settle_marks(table, column, unit)
+    if unit is None:
+        times = table.sample_column(column)
+        unit = event_unit(times, times[-1], table.row_estimate)
+        if unit <= 1 and (times % 1).any():
+            raise Unusable(f"its times, from {times[0]:g} to {times[-1]:g}, could be in s, ms or µs; {remedy}")
+    return unit
 
 
 def _listed_images(path: Path, unit_us: float) -> Frames | None:
     listing = path.with_name("images.txt")
-    if path.name.lower() != "events.txt" or not listing.is_file():
+    if path.name.lower() != "events.txt" or not listing.is_file() or not listing.stat().st_size:
         return None
-    rows = [
-        line.split(maxsplit=1) for line in listing.read_text("utf-8-sig").splitlines() if line.strip()[:1].isdigit()
-    ]
-    times = np.array([round(Decimal(time) * Decimal(unit_us)) for time, _ in rows], np.int64)
-    files = [path.parent / name.strip() for _, name in rows]
-    return image_frames(path, files, times) if files and files[0].exists() else None
+    listed = read_times(listing)
+    files = [path.parent / label.replace("\\", "/") for label in listed.labels or ()]
+    if not files or not files[0].is_file():
+        return None
+    return image_frames(path, files, replace(listed, unit_us=listed.unit_us or unit_us).fit(None)[0])

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from evinterp.alignment.calibration import Calibration
-from evinterp.errors import EvinterpError
-from evinterp.events import find_source, open_source
+from evinterp.errors import EvinterpError, NotAVideo
+from evinterp.events import KNOWN_FORMATS, SUFFIXES, find_source, open_source
 from evinterp.events.source import Source
 from evinterp.events.stream import EventStream
 from evinterp.media import Frames
@@ -15,9 +15,12 @@ from evinterp.recording.inputs import Inputs
 from evinterp.recording.pairing import Pairing, Take, video_times
 from evinterp.recording.recording import Recording
 from evinterp.timeline import DEFAULT_RATE
-from evinterp.timestamps import fit_times, read_times
+from evinterp.timestamps import read_times
 from evinterp.video.interlacing import field_times
 from evinterp.video.reader import open_frames
+
+_VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mts", ".m2ts", ".ts", ".mpg", ".mpeg", ".mxf"}
+RECORDING_SUFFIXES = SUFFIXES | _VIDEO_SUFFIXES
 
 
 def open_recording(inputs: Inputs) -> Recording:
@@ -47,40 +50,63 @@ def open_take(inputs: Inputs) -> Take:
                 f"{stream.path}: holds no events; record again, or pass it as --frames to use its frames alone"
             )
         stream = None
-    times = _listed_times(inputs, frames, stream)
+    times, exposures = _listed_times(inputs, frames, stream)
     if stream is None:
         if saved or inputs.offset is not None:
             raise EvinterpError("--calibration and --offset place events on a video; pass the events with --events")
         times = video_times(inputs, frames) if times is None else times
-        return Take(Recording(replace(frames, times_us=times), frames, notes=notes))
-    take = Pairing(inputs, frames.without_alpha(), stream, saved, notes).take(times)
+        exposures = frames.exposures_us if exposures is None else exposures
+        return Take(Recording(replace(frames, times_us=times, exposures_us=exposures), frames, notes=notes))
+    take = Pairing(inputs, frames.without_alpha(), stream, saved, notes).take(times, exposures)
     with_alpha = replace(take.recording.frames, read=frames.read, has_alpha=frames.has_alpha)
     return replace(take, recording=replace(take.recording, frames=with_alpha))
 
 
+def open_file(path: Path, camera: str | None) -> tuple[Frames | None, Source | None]:
+    """The frames and the events of a file or folder of any kind."""
+    if source := find_source(path, camera):
+        return source.frames, source
+    try:
+        return open_frames(path), None
+    except NotAVideo as error:
+        if path.suffix.lower() in _VIDEO_SUFFIXES:
+            raise
+        raise EvinterpError(
+            f"{path}: neither events in a known format nor a video; pass a video, a folder of images, {KNOWN_FORMATS}"
+        ) from error
+
+
 def _open_files(inputs: Inputs) -> tuple[Frames, Source | None]:
-    if inputs.frames is None or inputs.events is None:
-        path = inputs.paths[0]
-        source = (open_source if inputs.frames is None else find_source)(path, inputs.camera)
-        if source and not source.frames:
-            raise EvinterpError(
-                f"{path}: holds no frames; pass it as --events, and a video of the same take as --frames"
-            )
-        return source.frames if source and source.frames else open_frames(path), source
-    other = find_source(Path(inputs.frames), inputs.camera)
-    return other.frames if other and other.frames else open_frames(Path(inputs.frames)), open_source(
-        Path(inputs.events), inputs.camera
-    )
+    path = inputs.paths[0]
+    if inputs.frames is None:
+        source: Source | None = open_source(path, inputs.camera)
+        frames = source.frames if source else None
+    else:
+        frames, source = open_file(path, inputs.camera)
+    if frames is None:
+        assert source
+        raise EvinterpError(
+            f"{path}: {source.no_frames}; pass it as --events, and a video of the same take as --frames"
+        )
+    if inputs.frames is not None and inputs.events is not None:
+        source = open_source(Path(inputs.events), inputs.camera)
+    return frames, source
 
 
-def _listed_times(inputs: Inputs, frames: Frames, stream: EventStream | None) -> np.ndarray | None:
+def _listed_times(
+    inputs: Inputs, frames: Frames, stream: EventStream | None
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The times and the exposures that `--timestamps` gives."""
     if inputs.timestamps is None:
-        return None
+        return None, None
     path = Path(inputs.timestamps)
     times = read_times(path)
     if len(times) != (count := len(frames) // frames.fields):
         raise EvinterpError(
             f"{path}: {len(times)} times for the {count} frames of {frames.path}; give one time per frame"
         )
-    fitted = fit_times(path, times, stream.facts.span_us if stream else None)
-    return fitted if frames.fields == 1 else field_times(fitted, (frames.rate or DEFAULT_RATE) / 2)
+    fitted, exposures = times.fit(stream.facts.span_us if stream else None)
+    if frames.fields == 1:
+        return fitted, exposures
+    fields = field_times(fitted, (frames.rate or DEFAULT_RATE) / 2)
+    return fields, None if exposures is None else exposures.repeat(frames.fields)

@@ -17,6 +17,7 @@ from evinterp.media import Frames
 from evinterp.recording.inputs import HIGHEST_CAPTURE_RATE, Inputs
 from evinterp.recording.recording import Recording
 from evinterp.timeline import Timeline, parse_rate
+from evinterp.timestamps import describe_span
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Pairing:
         self.inputs, self.frames, self.stream, self.saved, self.notes = inputs, frames, stream, saved, notes
         own = stream.source.frames
         self.own = own if own and (own is frames or _is_export(frames, own)) else None
+        self.position = stream.source.frame_position if self.own else None
         checksum = zlib.crc32(next(frames.read(0, 1)).tobytes())
         self.identity = f"{len(frames)}-{checksum:08x}-{stream.facts.count}-{stream.facts.span_us[0]}"
         if saved and (saved.frame_size != frames.size or any(np.subtract(stream.facts.size, saved.sensor_size) > 0)):
@@ -65,12 +67,13 @@ class Pairing:
                 f"{inputs.calibration}: made for {sizes}, which these are not; run `evinterp align` on these files"
             )
 
-    def take(self, listed: np.ndarray | None) -> Take:
+    def take(self, listed: np.ndarray | None, exposures: np.ndarray | None) -> Take:
         times, clock = self._known_times(listed)
         fit = self._fit(times, clock)
         geometry = fit.geometry if fit else self._assumed_geometry()
         clock = fit.clock if fit else clock or Clock(self.stream.facts.span_us[0])
-        exposures = (self.own or self.frames).exposures_us
+        self._check_overlap(clock.to_events(times))
+        exposures = (self.own or self.frames).exposures_us if exposures is None else exposures
         recording = Recording(
             replace(self.frames, times_us=clock.to_events(times), exposures_us=exposures),
             self.frames,
@@ -84,6 +87,18 @@ class Pairing:
             Calibration(self.frames.size, self.stream.facts.size, geometry, clock, self.identity, confidence),
             fit,
         )
+
+    def _check_overlap(self, times_us: np.ndarray) -> None:
+        exposures = (self.own or self.frames).exposures_us
+        # An exposure reaches past its frame's time; where it is unknown, by up to half a period.
+        reach = Timeline(times_us, self.frames.rate).period_us if exposures is None else exposures.max()
+        first, last = int(times_us[0]), int(times_us[-1])
+        if next(self.stream.between(round(first - reach / 2), round(last + reach / 2) + 1), None) is None:
+            raise EvinterpError(
+                f"{self.stream.path}: no events during the frames of {self.frames.path.name}, which run "
+                f"{describe_span(first, last)} while the events run {describe_span(*self.stream.facts.span_us)}; "
+                "check that they are one take, and any --offset or --timestamps"
+            )
 
     def _known_times(self, listed: np.ndarray | None) -> tuple[np.ndarray, Clock | None]:
         """Frame times from the first frame, and their place on the events' clock if anything says it."""
@@ -100,16 +115,20 @@ class Pairing:
         return (times, same_take) if listed is None else (listed - listed[0], same_take or Clock(int(listed[0])))
 
     def _trigger_times(self, times: np.ndarray) -> np.ndarray | None:
-        """Triggers, if there is one per frame and they are spaced as the frames are, at whatever rate."""
-        triggers = np.unique(np.array(self.stream.source.triggers_us, np.int64))
-        if len(triggers) != len(times) or len(times) < 3:
-            return None
-        ratios = np.diff(triggers) / np.diff(times)
-        return triggers if ratios.max() < 1.2 * ratios.min() else None
+        """The triggers of a channel that has one per frame, spaced as the frames are, at whatever rate."""
+        for _, edges in sorted(self.stream.source.triggers.channels.items()):
+            triggers = np.unique(np.array(edges, np.int64))
+            if len(triggers) == len(times) >= 3:
+                ratios = np.diff(triggers) / np.diff(times)
+                if ratios.max() < 1.2 * ratios.min():
+                    return triggers
+        return None
 
     def _assumed_geometry(self) -> Geometry:
         if self.saved:
             return self.saved.geometry
+        if self.position:
+            return Geometry(np.array([[1, 0, self.position[0]], [0, 1, self.position[1]], [0, 0, 1]], np.float64))
         (height, width), sensor = self.frames.size, self.stream.facts.size
         unstated = (
             self.stream.source.size is None
@@ -123,7 +142,8 @@ class Pairing:
     def _fit(self, times: np.ndarray, clock: Clock | None) -> Fit | None:
         """None where the inputs are to be trusted as they are."""
         inputs, assumed = self.inputs, self._assumed_geometry()
-        one_sensor = self.own is not None and self.stream.source.one_sensor and assumed.to_sensor is None
+        same_pixels = assumed.to_sensor is None or (self.position is not None and not self.saved)
+        one_sensor = self.own is not None and self.stream.source.one_sensor and same_pixels
         untouched = inputs.timestamps is None and inputs.offset is None
         stamped = one_sensor and untouched and self.own is not None and self.own.exposures_us is not None
         if (
@@ -137,14 +157,19 @@ class Pairing:
                 raise Unaligned("one frame shows no motion")
             solver = Solver(VideoSignal(self.frames, times), self.stream)
             fit = None
-            if clock and (self.saved or assumed.to_sensor is None) and clock.shared(solver.video, self.stream):
+            if clock and (self.saved or same_pixels) and clock.shared(solver.video, self.stream):
                 remapped = self.stream.facts.pitch is not None  # from a second camera, by someone's calibration
                 fit = solver.check(clock, assumed, may_move=not self.saved and (remapped or not one_sensor))
             if fit is None and one_sensor and untouched:
                 return None
             fit = fit or self._search(solver, clock)
         except Unaligned as cause:
+            if clock:
+                self._check_overlap(clock.to_events(times))
             remedy = "check that they are one take, or pass --offset or --timestamps with --calibration or --no-align"
+            if not (self.frames.timed or self.own) and inputs.capture_fps is None and inputs.timestamps is None:
+                assumption = f"the images were assumed to be {self.frames.rate} fps"
+                remedy = f"{assumption}, so give their true rate with --capture-fps, or {remedy}"
             raise EvinterpError(
                 f"{self.frames.path} and {self.stream.path} cannot be aligned: {cause}; {remedy}"
             ) from None
@@ -172,5 +197,5 @@ class Pairing:
                 f"frame times moved by {(fit.clock.offset_us - given.offset_us) / 1e3:+.2f} ms, "
                 "where the events fit clearly better"
             )
-        if given and not self.saved and fit.geometry.to_sensor is not None:
+        if given and not self.saved and not self.position and fit.geometry.to_sensor is not None:
             self.notes.append("the events' place in the picture was found from the content")

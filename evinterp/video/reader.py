@@ -9,7 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from evinterp.errors import EvinterpError, reading
+from evinterp.errors import EvinterpError, NotAVideo, reading
 from evinterp.files import check_input
 from evinterp.media import DisplayInfo, Frames, check_size, is_transparent
 from evinterp.video import interlacing
@@ -41,9 +41,7 @@ def open_frames(path: Path) -> Frames:
 
 
 def _not_a_video(path: Path) -> EvinterpError:
-    return EvinterpError(
-        f"{path}: not a readable video, or cut short; pass a complete video file or a folder of images"
-    )
+    return NotAVideo(f"{path}: not a readable video, or cut short; pass a complete video file or a folder of images")
 
 
 def _video_stream(path: Path, container: av.container.InputContainer) -> av.VideoStream:
