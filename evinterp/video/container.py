@@ -7,6 +7,8 @@ from typing import BinaryIO
 
 import av
 
+from evinterp.errors import EvinterpError
+
 _TS_SYNC, _TS_PACKET_SIZES = b"\x47", (188, 204)  # M2TS's four extra bytes come before the sync byte
 _MP4_MEDIA_BOXES = b"mdat", b"moof", b"moov"
 
@@ -67,6 +69,8 @@ def _matroska_is_cut(file: BinaryIO, size: int) -> bool:
         if length == unknown:
             return False
         end += 4 + width + length
+    if _read(file, end, 4) == _read(file, 0, 4):  # FFmpeg would stop somewhere in the second
+        raise EvinterpError(f"{file.name}: several Matroska files joined end to end; pass each by itself")
     return end > size
 
 

@@ -33,7 +33,7 @@ CODECS = {
     "ffv1": Codec("ffv1", (".mkv", ".avi"), None, 0, {}, holds_alpha=True),
 }
 _FFV1_PIXELS = {1: ("gray", "gray16le"), 3: ("bgr0", "gbrp16le"), 4: ("bgra", "gbrap16le")}
-_HIGHEST_AV1_RATE = Fraction(240)  # SVT-AV1 refuses more; only its rate control is told this, not the file
+_HIGHEST_AV1_RATE = 240  # SVT-AV1 refuses more; only its rate control is told this, not the file
 
 
 class Encoder:
@@ -87,6 +87,8 @@ class Encoder:
         options = codec.options | ({"profile": "4444"} if pixels.startswith("yuva") else {})
         if (crf := codec.crf if self._crf is None else self._crf) is not None:
             options["crf"] = str(crf)
+        if name == "av1" and self._rate > _HIGHEST_AV1_RATE:
+            options["svtav1-params"] = f"fps-num={_HIGHEST_AV1_RATE}:fps-denom=1"
         os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder otherwise prints its settings
         self._container = av.open(
             f"file:{self._draft}",
@@ -98,15 +100,12 @@ class Encoder:
         assert isinstance(stream, av.VideoStream)
         context, display = stream.codec_context, self._display
         context.height, context.width, context.pix_fmt = *image.shape[:2], pixels
-        context.thread_type, context.thread_count, context.time_base = "AUTO", 0, 1 / self._rate
-        context.sample_aspect_ratio = display.pixel_aspect
+        context.thread_type, context.thread_count, context.sample_aspect_ratio = "AUTO", 0, display.pixel_aspect
         context.colorspace = 0 if av.VideoFormat(pixels).is_rgb else display.matrix
         context.color_range = output_range(av.VideoFormat(pixels))
         context.color_primaries, context.color_trc = display.primaries, display.transfer
         if name == "hevc" and self._suffix in _MP4_FAMILY:
             context.codec_tag = "hvc1"  # Apple's players know HEVC by no other tag
-        if name == "av1":
-            context.framerate = min(self._rate, _HIGHEST_AV1_RATE)
         self._track = SoundTrack(self._sound, self._container) if self._sound else None
         self.encoding = f"{name} {pixels}" + (" with sound" if self._sound else "")
         return stream

@@ -1,6 +1,7 @@
 """Which packet holds each frame of a video, and when the frame is shown."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import islice
 
 import av
@@ -32,14 +33,14 @@ class FrameIndex:
     def __init__(self, packets: Packets, stream: av.VideoStream, format_name: str) -> None:
         self.packets, context = packets, stream.codec_context
         self._avi, self._delay, self._h264 = format_name == "avi", context.reorder_depth, context.name == "h264"
-        stated = stream.guessed_rate, stream.average_rate, context.framerate
+        self._coded_rate = as_fraction(context.framerate) if context.framerate else None
+        stated = stream.guessed_rate, stream.average_rate, self._coded_rate
         self._rates = [as_fraction(rate) for rate in stated if rate] or [DEFAULT_RATE]
-        self._coded_period = float(1 / (as_fraction(context.framerate) * packets.tick)) if context.framerate else np.inf
         self.rate = self._rates[0]
         self.first: av.VideoFrame | None = None
         self.parts: list[Part] = []
         self.unreadable = 0  # packets, in parts that give no frame
-        self.refused = False  # whether the decoder refused a packet that is therefore left out
+        self.has_losses = False  # whether packets that should give frames are left out
         rows, times = [np.empty(0, int)], [np.empty(0)]
         self._stamps, runs = self._read_stamps()
         for run in runs:
@@ -47,10 +48,16 @@ class FrameIndex:
                 run = run[int(packets.key[run].argmax()) :]
             if len(shown := self._shown(run)):
                 rows.append(shown)
+                first_key = run.start + np.flatnonzero(packets.key[run] & ~packets.hidden[run])[:1]
+                self.has_losses |= not np.isin(first_key, shown).all()
                 times.append(self._append(run, self._times(shown)))
             else:
                 self.unreadable += len(run)
         self.rows, self.times_s = np.concatenate(rows), np.concatenate(times)
+
+    def _period(self, rate: Fraction) -> float:
+        """In ticks."""
+        return float(1 / (rate * self.packets.tick))
 
     def _read_stamps(self) -> tuple[np.ndarray, list[range]]:
         """Each packet's stamp, and the runs of packets that share a clock."""
@@ -60,7 +67,7 @@ class FrameIndex:
         if not packets.clock_may_jump:
             return packets.pts, stamps.split_at_restarts(packets.pts, packets.key)
         damage = np.where(stamps.stray_stamps(packets.dts), np.nan, 0)
-        return packets.pts + damage, stamps.split_at_jumps(packets.dts + damage, packets.tick)
+        return packets.pts + damage, stamps.split_at_jumps(packets.dts + damage, packets.key, packets.tick)
 
     def _shown(self, run: range) -> np.ndarray:
         """The rows that give frames, in the order shown."""
@@ -78,11 +85,16 @@ class FrameIndex:
             shown = rows[order][np.argmax(rows[order] == first.pts) :]  # earlier frames refer to some that are gone
             if shown[: len(opening)].tolist() == opening:
                 return shown
-        return self._decoded_order(run)
+        shown = self._decoded_order(run)
+        if len(shown) and not (self._h264 and first.interlaced_frame):
+            expected = rows[(rows > shown[0] + _ORDER_PROBE) & ~self.packets.placeholder[rows]]
+            self.has_losses |= not np.isin(expected, shown).all()
+        return shown
 
     def _stamps_give_order(self, rows: np.ndarray, first: av.VideoFrame) -> bool:
         steps = np.diff(self._stamps[rows])
-        if self._h264 and first.interlaced_frame and not (steps > 0.75 * self._coded_period).all():
+        whole_frames = self._coded_rate and (steps > 0.75 * self._period(self._coded_rate)).all()
+        if self._h264 and first.interlaced_frame and not whole_frames:
             return False  # each field may have a packet of its own
         return not self._delay or (not self._avi and bool((steps > 0).all()))
 
@@ -92,7 +104,6 @@ class FrameIndex:
             rows.clear()
             for frame in decode(self.packets, run, threads, order_only=True):
                 if frame is None and threads:
-                    self.refused = True
                     break
                 rows[frame and frame.pts] = None
             else:
@@ -102,7 +113,8 @@ class FrameIndex:
     def _times(self, shown: np.ndarray) -> np.ndarray:
         """Seconds on the part's own clock."""
         tick, values = self.packets.tick, self._stamps[shown]
-        period = float(1 / (self.rate * tick))
+        if self.first and self.first.interlaced_frame and self._h264:
+            self.rate = self._coded_rate or self.rate  # the container's may count fields
         if self._avi and 0 < self._delay < len(shown):  # a frame appears when a later packet is due
             values = np.sort(values)
             values = np.append(values[self._delay :] - values[self._delay] + values[0], np.full(self._delay, np.nan))
@@ -110,10 +122,10 @@ class FrameIndex:
             moves = np.abs(np.argsort(np.argsort(values, kind="stable")) - np.arange(len(values)))
             values = np.where(moves > stamps.DEEPEST_REORDERING, np.nan, values)  # damaged stamps
             for rate in self._rates:
-                if (exact := stamps.unrounded(np.sort(values), float(1 / (rate * tick)))) is not None:
+                if (exact := stamps.unrounded(np.sort(values), self._period(rate))) is not None:
                     self.rate = rate
                     return exact * float(tick)
-        return stamps.filled(values, period) * float(tick)
+        return stamps.filled(values, self._period(self.rate)) * float(tick)
 
     def _append(self, run: range, times: np.ndarray) -> np.ndarray:
         """Starts a part where the one before it ends."""

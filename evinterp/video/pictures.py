@@ -1,5 +1,6 @@
 """A video's stored pictures by index. A damaged file gives the same ones wherever reading starts."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 
 import av
@@ -19,14 +20,16 @@ class Pictures:
         self._index, self._report = index, report
         self._frame_of_row = np.full(len(index.packets), -1)
         self._frame_of_row[index.rows] = np.arange(len(index.rows))
+        # A B-frame is shown before frames that it is predicted from, and is only intact if they are.
+        self._last_reference = np.maximum.accumulate(self._frame_of_row)[index.rows]
 
     def read(self, start: int, stop: int) -> Iterator[av.VideoFrame]:
         for part in self._index.parts:
             first, end = max(start, part.frames.start), min(stop, part.frames.stop)
-            if first < end:
+            while first < end:
                 first = yield from self._while_intact(part, first, end)
-            if first < end:
-                yield from self._through_damage(part, first, end)
+                if first < end:
+                    first = yield from self._through_damage(part, first, end)
 
     def _decode(self, part: Part, key: int | None, threads: bool) -> Iterator[tuple[int, av.VideoFrame | None]]:
         """Indices and pictures from a key frame, or from the start of the part."""
@@ -44,17 +47,26 @@ class Pictures:
     def _while_intact(self, part: Part, wanted: int, stop: int) -> Generator[av.VideoFrame, None, int]:
         """Decodes on threads, and returns the index that it could not give."""
         key = next(iter(self._keys_up_to(part, wanted)), None)
+        waiting: deque[av.VideoFrame] = deque()
         for index, frame in self._decode(part, key, threads=stop - wanted > 1):
-            if frame is None or is_damaged(frame) or index > wanted:
+            if frame is None or is_damaged(frame) or index > wanted + len(waiting):
                 break
-            if index == wanted:
-                yield frame
+            if index == wanted + len(waiting):
+                waiting.append(frame)
+            while waiting and self._last_reference[wanted] <= index:
+                yield waiting.popleft()
                 if (wanted := wanted + 1) == stop:
-                    break
+                    return stop
         return wanted
 
-    def _through_damage(self, part: Part, wanted: int, stop: int) -> Iterator[av.VideoFrame]:
-        """Decodes on one thread from an intact key frame, as what conceals damage depends on both."""
+    def _through_damage(self, part: Part, wanted: int, stop: int) -> Generator[av.VideoFrame, None, int]:
+        """Decodes up to the next intact key frame, and returns its index or `stop`.
+
+        How damage is concealed depends on threads and on all that was decoded before, so this always takes one thread
+        and starts from the intact key frame before it.
+        """
+        later = (key for key in reversed(self._keys_up_to(part, stop - 1)) if key > wanted)
+        stop = next((key for key in later if self._is_intact(part, key)), stop)
         key = next((key for key in self._keys_up_to(part, wanted) if self._is_intact(part, key)), None)
         held, held_index = None, -1
         frames = ((index, frame) for index, frame in self._decode(part, key, threads=False) if frame)
@@ -73,6 +85,7 @@ class Pictures:
                     self._report(index)
                 yield frame
             held, held_index, wanted = frame, index, max(wanted, index + 1)
+        return stop
 
     def _is_intact(self, part: Part, key: int) -> bool:
         index, frame = next(self._decode(part, key, threads=False), (-1, None))

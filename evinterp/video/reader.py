@@ -1,7 +1,7 @@
 """Any video that PyAV reads, as frames."""
 
-from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -59,7 +59,9 @@ def _video_stream(path: Path, container: av.container.InputContainer) -> av.Vide
 class _Video:
     def __init__(self, path: Path, container: av.container.InputContainer) -> None:
         stream = _video_stream(path, container)
-        self.path, self.index = path, FrameIndex(Packets(path, container, stream), stream, container.format.name)
+        if not (packets := Packets(path, container, stream)):
+            raise _not_a_video(path)
+        self.path, self.index = path, FrameIndex(packets, stream, container.format.name)
         if (first := self.index.first) is None:
             raise _not_a_video(path)
         self.first, self.count, self.orientation = first, len(self.index.rows), Orientation.of(first)
@@ -108,15 +110,16 @@ class _Video:
         if not (self.first.interlaced_frame or context.field_order > _PROGRESSIVE or may_switch):
             return False, 1
         samples = interlacing.sample_ranges(np.concatenate([index.key_frames(p) for p in index.parts]), self.count)
-        quiet, verdicts = Pictures(index, lambda _: None), Counter[str]()
+        read, flagged = Pictures(index, lambda _: None).read, []
         for sample in samples:
-            if next(quiet.read(sample.start, sample.start + 1)).interlaced_frame:
-                verdicts += interlacing.count_field_motion(quiet.read(sample.start, sample.stop))
-        if interlacing.is_really_progressive(verdicts):
+            with suppress(EvinterpError):  # a damaged stretch matters only if the job reads it
+                if interlacing.is_flagged(next(read(sample.start, sample.start + 1))):
+                    flagged.append(list(interlacing.combing(read(sample.start, sample.stop))))
+        if interlacing.is_really_progressive(flagged):
             return False, 1
-        if verdicts:
+        if flagged:
             self.notes.append(f"{self.path.name} is interlaced; each field is made a whole frame")
-        return True, 2 if verdicts else 1
+        return True, 2 if flagged else 1
 
     def _check_packets(self, format_name: str) -> None:
         index, packets, name = self.index, self.index.packets, self.path.name
@@ -127,7 +130,7 @@ class _Video:
         if is_cut(self.path, format_name) or packets.corrupt[-1]:
             seconds = index.parts[-1].end_s - index.times_s[0]
             self.notes.append(f"{name} is cut short; the {seconds:.2f} s that it holds are used")
-        elif index.refused or index.unreadable or packets.has_losses():
+        elif index.has_losses or index.unreadable or packets.has_losses():
             self.notes.append(f"{name} has damaged packets, so frames may be missing")
 
     def _report_damage(self, frame: int) -> None:

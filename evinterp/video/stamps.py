@@ -8,6 +8,7 @@ import numpy as np
 from evinterp.timeline import JITTER
 
 LONGEST_DROPOUT_S = 10  # FFmpeg too takes a longer step in a transport stream for a new clock
+LONGEST_SLIP_S = 0.5  # a program stream's stamps can land on a frame nearby, which is no new clock
 DEEPEST_REORDERING = 32  # packets; H.264 and HEVC hold back at most 16 frames, or twice as many fields
 
 
@@ -21,12 +22,18 @@ def stray_stamps(dts: np.ndarray) -> np.ndarray:
     return stray
 
 
-def split_at_jumps(dts: np.ndarray, tick: Fraction) -> list[range]:
+def split_at_jumps(dts: np.ndarray, key: np.ndarray, tick: Fraction) -> list[range]:
     """The runs of packets between jumps of a transport stream's clock."""
     rows = np.flatnonzero(~np.isnan(dts))
     steps = np.diff(dts[rows])
     longest = max(float(LONGEST_DROPOUT_S / tick), 10 * np.median(steps)) if len(steps) else 0
-    return _runs((rows[1:][(steps < 0) | (steps > longest)]).tolist(), len(dts))
+    starts = [0]
+    for place in np.flatnonzero((steps < 0) | (steps > longest)):
+        row, step = int(rows[place + 1]), steps[place]
+        restarts = key[row] and dts[row] <= np.nanmin(dts[starts[-1] : row])  # after a part shorter than a slip
+        if abs(step) * tick > LONGEST_SLIP_S or restarts:
+            starts.append(row)
+    return _runs(starts[1:], len(dts))
 
 
 def split_at_restarts(pts: np.ndarray, key: np.ndarray) -> list[range]:
