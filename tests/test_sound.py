@@ -51,6 +51,7 @@ def with_beeps(name, count, middles, codec="mp2", rate=SAMPLE_RATE, layout="ster
         ("a.mp4", "aac", 8000),
         ("a.mkv", "libopus", 48_000),
         ("a.mov", "pcm_s16le", 96_000),
+        ("a.avi", "pcm_s16le", 44_100),
     ],
 )
 def test_sound_is_on_the_frames_clock(name, codec, rate):
@@ -68,6 +69,12 @@ def test_sound_follows_joined_parts_through_changes_of_layout_and_rate(suffix, v
     assert beep_times(heard(frames)) == pytest.approx(expected, abs=0.005)
     assert beep_times(heard(frames, 60)) == pytest.approx(expected[5:] - 2.4, abs=0.005)
     assert evinterp.slowmo(frames.path, factor=1).encoding.endswith("with sound")
+
+
+@pytest.mark.parametrize("layout, written", [("quad", "stereo"), ("5.1(side)", "5.1"), ("7.1", "stereo")])
+def test_many_channels(layout, written):
+    frames = open_frames(with_beeps("a.mkv", 10, [0.2], "pcm_s16le", layout=layout))
+    assert frames.sound.layout == written and beep_times(heard(frames)) == pytest.approx([0.2], abs=0.003)
 
 
 def test_a_part_without_sound_is_silent():
@@ -95,13 +102,13 @@ def test_missing_and_bad_packets_are_silence(fault):
     assert any("damaged sound" in note for note in evinterp.slowmo(path, factor=1).notes) == (fault == "garbage")
 
 
-def test_one_stamp_far_ahead_costs_only_its_own_packet():
-    path = with_beeps("a.ts", 100, [0.2, 3.5])
+def test_one_stamp_far_ahead_silences_nothing():
+    path = with_beeps("a.ts", 100, middles := np.arange(0.2, 3.8, 0.3))
     data = bytearray(path.read_bytes())
     header = data.index(b"\0\0\1\xc0", len(data) // 4)
-    data[header + 11] ^= 0x0C  # two bits of the presentation stamp, worth 0.7 and 1.5 s
+    data[header + 11] += 8  # the presentation stamp, by 1.5 s
     path.write_bytes(data)
-    assert beep_times(heard(open_frames(path))) == pytest.approx([0.2, 3.5], abs=0.003)
+    assert beep_times(heard(open_frames(path))) == pytest.approx(middles, abs=0.003)
 
 
 @pytest.mark.parametrize("name, codec", [("b.mp4", "h264"), ("b.webm", "av1")])

@@ -99,6 +99,21 @@ def test_one_small_mover_tells_interlaced_from_progressive(fields):
     assert open_frames(encode("a.ts", images, fields="tff")).fields == fields
 
 
+@pytest.mark.parametrize("pixels, codec", [("uyvy422", "rawvideo"), ("yuv422p10le", "prores_ks")])
+def test_deinterlacing_keeps_colours(pixels, codec):
+    def read(name, order):
+        def prepare(stream):
+            stream.codec_context.colorspace, stream.codec_context.field_order = 1, order
+
+        image = np.full((HEIGHT, WIDTH, 3), (200, 40, 40), np.uint8)
+        return read_video(encode(name, [image] * 2, codec, pixels=pixels, prepare=prepare, **flags[order]))
+
+    flags = {1: {}, 2: {"fields": "tff"}}
+    whole, fields = read("a.mov", 1), read("b.mov", 2)
+    assert len(fields) == 4
+    np.testing.assert_allclose(fields[1], whole[0], atol=np.iinfo(whole[0].dtype).max / 100)
+
+
 def test_a_lone_interlaced_frame():
     assert moments(read_video(interlaced("a.mp4", range(2), "libx264"))) == [0, 1]
 

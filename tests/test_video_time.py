@@ -121,6 +121,12 @@ def test_frames_that_matroska_stamps_alike_are_all_kept(rate, codec):
     assert timeline.even and timeline.rate == pytest.approx(rate, rel=1e-4)
 
 
+def test_exact_stamps_are_not_moved_to_the_mean_rate():
+    kept = [moment for moment in range(30) if moment % 4 != 3]
+    path = encode("a.mp4", map(scene, kept), stamps=kept, muxer={"video_track_timescale": "25"})
+    np.testing.assert_allclose(elapsed_ms(open_frames(path)), np.multiply(kept, 40))
+
+
 def test_b_frames_stamped_in_decoding_order():
     def in_order(number, packet):
         packet.pts = packet.dts = number * packet.duration

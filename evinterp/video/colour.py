@@ -70,7 +70,7 @@ class Converter:
             src_color_range=ColorRange.MPEG if limited else ColorRange.JPEG,
             dst_color_range=ColorRange.JPEG,
         )
-        image = converted.to_ndarray().reshape(like.height, like.width, -1)
+        image: np.ndarray = converted.to_ndarray().reshape(like.height, like.width, -1)
         if alpha and is_deep(like.format):  # FFmpeg pads alpha with zero bits, which leaves nothing quite opaque
             image[..., 3] |= image[..., 3] >> frame.format.components[-1].bits
         return image

@@ -36,6 +36,8 @@ class FrameIndex:
         self._coded_rate = as_fraction(context.framerate) if context.framerate else None
         stated = stream.guessed_rate, stream.average_rate, self._coded_rate
         self._rates = [as_fraction(rate) for rate in stated if rate] or [DEFAULT_RATE]
+        if not format_name.startswith("matroska"):  # elsewhere the mean rate is only worked out from the stamps
+            del self._rates[1:]
         self.rate = self._rates[0]
         self.first: av.VideoFrame | None = None
         self.parts: list[Part] = []

@@ -52,7 +52,8 @@ def _misfit(outer: np.ndarray, inner: np.ndarray, where: np.ndarray) -> np.ndarr
 
 def is_really_progressive(samples: Iterable[list[float]]) -> bool:
     """Cameras also store progressive frames flagged as interlaced (PsF). Without motion, the flag is believed."""
-    return max((float(np.median(combings)) for combings in samples if combings), default=1) < _LEAST_COMBING
+    worst = sorted((float(np.median(combings)) for combings in samples if combings), reverse=True) or [1]
+    return worst[len(worst) > _SAMPLES / 2] < _LEAST_COMBING  # one sample of many may show only noise
 
 
 def deinterlaced(frames: Iterable[av.VideoFrame], fields: int) -> Iterator[av.VideoFrame]:

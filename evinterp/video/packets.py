@@ -17,7 +17,7 @@ _LONGEST_PLACEHOLDER = 8  # bytes: an MPEG-4 packet that only says "as before"
 
 
 def demux(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator["av.Packet[Any]"]:
-    """The packets of some streams, or else of all, up to the end of the file or to damage that FFmpeg cannot get past."""
+    """The packets of some streams, or else of all, up to the end or to damage that FFmpeg cannot get past."""
     with suppress(av.InvalidDataError):
         yield from (packet for packet in container.demux(*streams) if packet.size)
 

@@ -67,6 +67,7 @@ class _Video:
         self.first, self.count, self.orientation = first, len(self.index.rows), Orientation.of(first)
         self.notes: list[str] = []
         self._damaged: set[int] = set()
+        self._first_damaged = self.count
         self._damage_note: int | None = None
         self._check_packets(container.format.name)
         self.pictures = Pictures(self.index, self._report_damage)
@@ -136,9 +137,10 @@ class _Video:
     def _report_damage(self, frame: int) -> None:
         """Keeps one note up to date, as damage shows only on decoding."""
         self._damaged.add(frame)
+        self._first_damaged = min(frame, self._first_damaged)
         if self._damage_note is None:
             self._damage_note = len(self.notes)
             self.notes.append("")
-        count, seconds = len(self._damaged), self.index.times_s[min(self._damaged)] - self.index.times_s[0]
+        count, seconds = len(self._damaged), self.index.times_s[self._first_damaged] - self.index.times_s[0]
         which = "a damaged frame" if count == 1 else f"{count} damaged frames, the first"
         self.notes[self._damage_note] = f"{self.path.name} has {which} at {seconds:.2f} s"

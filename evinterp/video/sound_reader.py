@@ -15,7 +15,10 @@ from evinterp.video.decoder import decoded
 from evinterp.video.index import FrameIndex
 from evinterp.video.packets import demux
 
-_BLOCK = 4096
+Block = tuple[float | None, np.ndarray]  # its time, or None if it follows the one before; [channel, sample]
+
+_SILENCE = 4096  # samples at a time
+_LOUDEST = 8  # times full scale; damaged packets decode to values that no encoder takes
 _STAMP_ROUNDING = SAMPLE_RATE // 200  # samples: sound that is this close to its stamp runs on unbroken
 _PREROLL_S = 1  # decoders need some packets to settle, and files interleave their tracks loosely
 
@@ -29,6 +32,32 @@ def find_sound(container: av.container.InputContainer, index: FrameIndex, notes:
     return None
 
 
+def _samples(frame: av.AudioFrame) -> np.ndarray:
+    return np.nan_to_num(frame.to_ndarray()).clip(-_LOUDEST, _LOUDEST)
+
+
+def _without_stray_stamps(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Drops a jump ahead that is soon taken back. It would otherwise silence all the time that it skips."""
+    held: list[Block] = []
+    end_s = held_s = 0.0  # where the sound so far ends, and how much of it is held
+    for seconds, block in blocks:
+        if held and seconds is not None and seconds < end_s - held_s:
+            yield from ((None, each) for _, each in held)
+            held, held_s, end_s = [], 0, seconds
+        length_s = block.shape[1] / SAMPLE_RATE
+        jumps = seconds is not None and (seconds - end_s) * SAMPLE_RATE > _STAMP_ROUNDING
+        if held and (jumps or held_s > _PREROLL_S):
+            yield from held
+            held, held_s = [], 0
+        if held or jumps:
+            held.append((seconds, block))
+            held_s += length_s
+        else:
+            yield seconds, block
+        end_s = (end_s if seconds is None else seconds) + length_s
+    yield from held
+
+
 class _Track:
     def __init__(self, index: FrameIndex, stream_index: int, layout: str, notes: list[str]) -> None:
         self._path, self._stream_index, self._layout, self._notes = index.packets.path, stream_index, layout, notes
@@ -38,19 +67,19 @@ class _Track:
         self._last_offsets = offsets[[part.rows[-1] for part in index.parts]]
 
     def read(self, start_s: float) -> Iterator[np.ndarray]:
-        silence, done = np.zeros((av.AudioLayout(self._layout).nb_channels, _BLOCK), np.float32), 0
-        for seconds, block in self._blocks(start_s):
+        silence, done = np.zeros((av.AudioLayout(self._layout).nb_channels, _SILENCE), np.float32), 0
+        for seconds, block in _without_stray_stamps(self._blocks(start_s)):
             late = 0 if seconds is None else round((seconds - start_s) * SAMPLE_RATE) - done
             if done and abs(late) <= _STAMP_ROUNDING:
                 late = 0
-            for filled in range(0, late, _BLOCK):
+            for filled in range(0, late, _SILENCE):
                 yield silence[:, : late - filled]
             if (block := block[:, max(-late, 0) :]).size:
                 yield block
             done += max(late, 0) + block.shape[1]
         yield from repeat(silence)
 
-    def _blocks(self, start_s: float) -> Iterator[tuple[float | None, np.ndarray]]:
+    def _blocks(self, start_s: float) -> Iterator[Block]:
         """Decoded sound and its time. A broadcast may change its layout or its rate at any packet."""
         try:
             with open_container(self._path) as container:
@@ -68,7 +97,7 @@ class _Track:
         except av.FFmpegError:
             self._report_damage()
 
-    def _resampled(self, frames: Iterator[av.AudioFrame], tick: float) -> Iterator[tuple[float | None, np.ndarray]]:
+    def _resampled(self, frames: Iterator[av.AudioFrame], tick: float) -> Iterator[Block]:
         resampler = av.AudioResampler("fltp", self._layout, SAMPLE_RATE)
         taken_s = given_s = 0.0
         for frame in frames:
@@ -77,9 +106,9 @@ class _Track:
             frame.pts, frame.time_base = None, Fraction(1, frame.sample_rate)
             taken_s += frame.samples / frame.sample_rate
             for result in resampler.resample(frame):
-                yield seconds, np.nan_to_num(result.to_ndarray(), posinf=0, neginf=0)
+                yield seconds, _samples(result)
                 seconds, given_s = None, given_s + result.samples / SAMPLE_RATE
-        yield from ((None, result.to_ndarray()) for result in resampler.resample(None))
+        yield from ((None, _samples(result)) for result in resampler.resample(None))
 
     def _packets(
         self, container: av.container.InputContainer, track: av.stream.Stream, from_s: float
@@ -96,10 +125,7 @@ class _Track:
                 number += 1  # the next part's sound comes before its first picture in the file
             part, before = self._parts[number], packet.pts
             packet.pts, packet.dts = packet.pts + round(part.shift_s / tick), None
-            start_s = packet.pts * tick
-            too_early = start_s < (part.start_s - _PREROLL_S if number else from_s) or start_s < from_s
-            # A damaged stamp far ahead would otherwise silence all that follows it.
-            if not too_early and start_s < part.end_s + (_PREROLL_S if part is self._parts[-1] else 0):
+            if from_s <= packet.pts * tick < part.end_s:
                 yield packet
 
     def _report_damage(self) -> None:
