@@ -98,7 +98,9 @@ class FrameIndex:
         whole_frames = self._coded_rate and (steps > 0.75 * self._period(self._coded_rate)).all()
         if self._h264 and first.interlaced_frame and not whole_frames:
             return False  # each field may have a packet of its own
-        return not self._delay or (not self._avi and bool((steps > 0).all()))
+        if not self._delay:
+            return bool((steps >= 0).all() or np.isnan(self._stamps[rows]).all())
+        return not self._avi and bool((steps > 0).all())
 
     def _decoded_order(self, run: range) -> np.ndarray:
         rows: dict[int | None, None] = {}
