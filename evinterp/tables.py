@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import TextIO
 
@@ -20,8 +20,11 @@ _DELIMITERS = ";", "\t", "|", ",", None  # None is any white space; ";" also sta
 _WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _SPACERS = " '’_\xa0\u202f\u2009"  # between thousands, and never a decimal mark
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", re.ASCII)
-_UNGROUPED = re.compile(r"[-+−]?(\d+\.?|\d*[.,]\d+)([eE][-+]?\d{1,3})?")
+_UNGROUPED = re.compile(r"[-+−]?(\d+\.?|\d*\.\d+|\d+,\d+)([eE][-+]?\d{1,3})?")
 _GROUPED = re.compile(rf"[-+−]?[1-9]\d{{0,2}}([.,{_SPACERS}])(?:\d{{2,3}}\1)*\d{{3}}(?:(?!\1)[.,]\d+)?")
+_UNIT = re.compile(r"(?<=\d)\s?([mnuµμ]?s|px)$")
+_COMMENT = re.compile(r"^[ \t]*%.*|#(?!N/A|[A-Z/0]+[!?]).*", re.MULTILINE)  # but not a spreadsheet's #REF! and its like
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x19]")
 _UNSPLIT = re.compile(r"^[-+]?[\d.]+[\s,;|]|[\s,;|][-+]?[\d.]+$")
 _NAME = re.compile(r"[^\s,;|\"]+(?:\s*[\[(][^\])]*[\])])?")
 
@@ -37,12 +40,13 @@ def counts_rows(values: Sequence[Decimal] | np.ndarray) -> bool:
 
 
 def is_number(field: str) -> bool:
+    field = _UNIT.sub("", field) if field[-1:] in "sx" else field
     return bool(_UNGROUPED.fullmatch(field) or _GROUPED.fullmatch(field)) or field.lower() in _WORDS
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:
     """The fields of a line, without a comment or empty ones at the end."""
-    line = "" if line.lstrip().startswith("%") else line.partition("#")[0].replace("\x1a", "").rstrip("\n")
+    line = _COMMENT.sub("", line).replace("\x1a", "").rstrip("\n")
     if delimiter is None:
         fields = re.findall(r"[^ \t]+", line)
     elif '"' in line and len(line) < csv.field_size_limit():
@@ -70,24 +74,26 @@ def _usual_shape(rows: list[list[str]]) -> tuple[tuple[int, ...], float]:
 def _find_delimiter(lines: list[str]) -> str | None:
     rows = {delimiter: [_split(line, delimiter) for line in lines] for delimiter in _DELIMITERS}
     found = {delimiter: _usual_shape(rows[delimiter]) for delimiter in _DELIMITERS}
-    best = [delimiter for delimiter in _DELIMITERS if found[delimiter][1] == max(each[1] for each in found.values())]
-    # "1,250" and "1 250" are one number or two.
-    other = next((delimiter for delimiter in best if len(found[delimiter][0]) > 1), best[0])
-    if len(found[best[0]][0]) > 1 or other == best[0]:
-        return best[0]
+    best = max(_DELIMITERS, key=lambda delimiter: found[delimiter][1])
+    # "1,250" and "1 250" are one number or two. A few faulty lines should not decide which.
+    rivals = [each for each in _DELIMITERS if len(found[each][0]) > 1 and found[each][1] >= 0.8 * found[best][1]]
+    if len(found[best][0]) > 1 or not rivals:
+        return best
+    other = rivals[0]
     shape = found[other][0]
     data = [row for row in rows[other] if _shape(row) == shape]
-    above = [line for line in lines[: rows[other].index(data[0])] if line.strip()]
-    if other == "," and above and re.fullmatch(rf"(?:[^\d,]*,){{{len(shape) - 1}}}[^\d,]+", above[-1]):
+    above = [line.lstrip("#% ") for line in lines[: rows[other].index(data[0])] if line.strip()]
+    header = next((line for line in reversed(above) if not re.search(r"\d", line)), "")
+    if other == "," and len(_split(header, ",")) == len(shape):
         return other
-    if above and len(_NAME.findall(above[-1].lstrip("#% "))) == 1 and not is_number(above[-1].strip()):
-        return best[0]
+    if len(_NAME.findall(header)) == 1:
+        return best
     with suppress(ValueError):
         first, second = np.array([row[:2] for row in data], np.float64).T
         interleaved = (first < second).all() and (second[:-1] <= first[1:]).all()
         if len(data) > 1 and (np.diff(second) > 0).all() and (counts_rows(first) or interleaved):
             return other
-    return best[0]
+    return best
 
 
 def _is_decimal(mark: str, columns: list[list[str]]) -> bool | None:
@@ -116,7 +122,7 @@ class Table:
         with self._open() as file:
             head = file.read(_HEAD_CHARACTERS).split("\n")
             cut = len(head) > 1 and bool(file.read(1))
-        lines = [] if "\0" in "".join(head[:3]) else head[: min(len(head) - cut, _HEAD_LINES)]
+        lines = [] if _BINARY.search("".join(head), endpos=2**13) else head[: min(len(head) - cut, _HEAD_LINES)]
         self.delimiter = _find_delimiter(lines)
         rows = [_split(line, self.delimiter) for line in lines]
         self.numeric = _usual_shape(rows)[0]
@@ -146,13 +152,28 @@ class Table:
         def is_data(row: list[str]) -> bool:
             shape = _shape(row)
             numbered = len(row) > 2 and [field for field in row if field] == list(map(str, range(len(shape))))
-            near = shape[:1] == self.numeric[:1] and (2 * len(shape) > len(self.numeric) or len(self.numeric) <= 2)
+            most = 2 * len(set(shape) & set(self.numeric)) > len(self.numeric)
+            near = most or (shape[:1] == self.numeric[:1] and len(self.numeric) <= 2)
             return bool(shape) and near and not (numbered and len(shape) > 3)  # pandas numbers unnamed columns
 
-        return next((number for number, row in enumerate(rows) if is_data(row)), len(rows))
+        first = next((number for number, row in enumerate(rows) if is_data(row)), len(rows))
+        # So does any row with a number in its place that stands between the header and them.
+        above = [number for number in range(first)[::-1] if rows[number]]
+        for number, over in pairwise(above):
+            shape = set(_shape(rows[number]))
+            if not shape or not shape < set(self.numeric) or len(rows[number]) <= self.numeric[-1]:
+                break
+            if len(rows[over]) > self.numeric[-1] and not _shape(rows[over]):
+                first = number
+        return first
 
     def _find_marks(self) -> None:
-        columns = [[row[column] for row in self.sample] for column in self.numeric]
+        units = {
+            column: {match[0] if (match := _UNIT.search(row[column])) else "" for row in self.sample}
+            for column in self.numeric
+        }
+        self.cell_units = {column: found.pop() if len(found) == 1 else "" for column, found in units.items()}
+        columns = [[_UNIT.sub("", row[column]) for row in self.sample] for column in self.numeric]
         self._seen = "".join(set().union(*(field.lower() for column in columns for field in column)))
         point, comma = (_is_decimal(mark, columns) for mark in ".,")
         marks = [mark for mark in ".," if mark in self._seen]
@@ -163,7 +184,8 @@ class Table:
     def _set_decimal(self, mark: str) -> None:
         grouping = _SPACERS if self._mixed else _SPACERS + ".,".replace(mark, "")
         changes = [(each, "") for each in grouping] + [(",", ".")] * (mark == ",") + [("−", "-")]
-        self._changes = [(old, new) for old, new in changes if old in self._seen]
+        units = sorted(filter(None, self.cell_units.values()), key=len, reverse=True)
+        self._changes = [(unit, "") for unit in units] + [(old, new) for old, new in changes if old in self._seen]
         self._worded = any(letter in self._seen for letter in "tfo")
 
     def take_mark_as_thousands(self) -> None:
@@ -177,7 +199,7 @@ class Table:
         for line in (line.lstrip("#% ") for line in reversed(lines)):
             splits = [_split(line, self.delimiter or "\t"), _NAME.findall(line), _split(line, ",")]
             fitting = [names for names in splits if len(names) == self._width]
-            names = next(iter(fitting), splits[0] if self.delimiter else splits[1])
+            names = next(iter(fitting), splits[0] if self.delimiter and self._width else splits[1])
             if names and len(names) >= self._width - 1:
                 blank = [""] * (self._width - len(names))
                 headers.append(blank + names if indexed else names + blank)
@@ -239,12 +261,15 @@ class Table:
 
     def _load(self, text: str, columns: Sequence[int], whole: set[int]) -> list[np.ndarray] | None:
         """NumPy's parser, for regular lines; None if there are others. It reads integers faster, and exactly."""
-        if any(old == self.delimiter for old, _ in self._changes) or not re.search(r"(?m)^[^#\n]*\d", text):
+        text = _COMMENT.sub("", text) if "#" in text else text
+        if any(old == self.delimiter for old, _ in self._changes) or not text.strip():
             return None
         text = self._plain(text.replace(f"{self.delimiter}\n", "\n") if self._padded else text)
         kinds = ["i8" if column in whole else "f8" if column in columns else "U1" for column in range(self._width)]
         try:
-            rows = np.loadtxt(text.split("\n"), ",".join(kinds), delimiter=self.delimiter, quotechar='"', ndmin=1)
+            rows = np.loadtxt(
+                text.split("\n"), ",".join(kinds), comments=None, delimiter=self.delimiter, quotechar='"', ndmin=1
+            )
         except ValueError:
             return None
         block = [rows[f"f{column}"] for column in columns]

@@ -124,7 +124,8 @@ def read_times(path: Path) -> TimeList:
         table = Table(path)
         if not table.numeric:
             raise EvinterpError(f"{path}: no times found; save it as UTF-8 text with one number per line")
-        roles = max((_named_roles(table, header) for header in table.headers), key=_how_telling, default={})
+        headers = [*table.headers, [""] * (table.numeric[-1] + 1)]  # the cells alone may state a unit
+        roles = max((_named_roles(table, header) for header in headers), key=_how_telling)
         rows = list(table.rows())
     column, unit = next((roles[role] for role in ("start", "time") if role in roles), (None, None))
     if column is not None and unit:
@@ -138,7 +139,7 @@ def read_times(path: Path) -> TimeList:
         line, fields = rows[0]
         times = [table.number(line, fields, column) for column in range(len(fields))]
         return _increasing(TimeList(path, times, unit), [line] * len(times))
-    times = read(column) if column is not None else _only_times(path, [read(column) for column in table.numeric])
+    times = read(column) if column is not None else _only_times(table, [read(column) for column in table.numeric])
     exposures = None
     if role := next((role for role in ("end", "exposure") if role in roles), None):
         other, other_unit = roles[role]
@@ -161,7 +162,7 @@ def _named_roles(table: Table, header: list[str]) -> dict[str, tuple[int, float 
     """The column and the unit of each of "time", "start", "end" and "exposure" that a header names."""
     roles: dict[str, tuple[int, float | None]] = {}
     for column in table.numeric:
-        words, unit = Name.parse(header[column])
+        words, unit = Name.parse(f"{table.cell_units[column]} {header[column]}")
         signs = {
             "start": {"start", "begin"} & set(words),
             "end": {"end", "stop"} & set(words),
@@ -185,15 +186,15 @@ def _how_telling(roles: dict[str, tuple[int, float | None]]) -> int:
     return sum(2 if unit is None else 3 for _, unit in roles.values())
 
 
-def _only_times(path: Path, columns: list[list[Decimal]]) -> list[Decimal]:
+def _only_times(table: Table, columns: list[list[Decimal]]) -> list[Decimal]:
     """The one column that can be times, where no header says which."""
-    if len(columns) > 1:
+    if len(columns) > 1 or sum(map(bool, table.sample[0])) > 1:
         columns = [column for column in columns if not counts_rows(column)]
     if len(columns) > 1:
         columns = [column for column in columns if _first_fall(column) is None]
     if len(columns) != 1:
         raise EvinterpError(
-            f"{path}: found {len(columns)} columns that could be times; add a first line that names them, "
+            f"{table.path}: found {len(columns)} columns that could be times; give them as numbers, under a header "
             "such as `frame,t_us` or `start_us,end_us`"
         )
     return columns[0]

@@ -84,6 +84,13 @@ def test_an_old_header_gives_the_size_by_the_camera_model(tmp_path):
     assert stream.facts.span_us == (0x2025 << 6,) * 2
 
 
+def test_words_that_look_like_text_are_not_taken_for_a_table(tmp_path):
+    words = np.concatenate([[0x8001, 0x6001, 0x0101], np.frombuffer(b"\n t x y p \n 1 2 3 1 " * 2, "<u2")]).astype(
+        "<u2"
+    )
+    assert open_source(formats.raw(tmp_path, HEADERS["3.0"], words)).format == "Prophesee RAW (EVT 3.0)"
+
+
 def test_trigger_channels_are_kept_apart(tmp_path):
     triggers, expected = [(1_010_000, 0), (1_020_000, 6), (1_030_000, 0)], {0: [1_010_000, 1_030_000], 6: [1_020_000]}
     events = formats.T, formats.X, formats.Y, formats.P

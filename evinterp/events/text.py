@@ -20,13 +20,16 @@ _SIZE_LINE = re.compile(r"(?:geometry\W*)?(\d+)[\s,;x]+(\d+)[\s,;]*")
 def open_text(path: Path) -> Source | None:
     """None if the file does not begin like a list of events."""
     table = Table(path)
-    if len(table.numeric) < 4:
+    if len(table.numeric) < 4 and not any(sum(map(bool, find_roles(header))) >= 3 for header in table.headers):
         return None
+    if not table.numeric:
+        raise Unusable("holds a header and no events; export it again")
     header = max(table.headers, key=lambda header: _how_telling(table, header), default=None)
-    order = _named_order(table, header) if header and _how_telling(table, header) >= 2 else None
+    is_named = header and (_how_telling(table, header) >= 2 or len(table.numeric) < 4)
+    order = _named_order(table, header) if header and is_named else None
     name = header[order[0]] if header and order else ""
     order = order or _usual_order(table)
-    unit = _unit(table, order[0], name)
+    unit = _unit(table, order[0], f"{table.cell_units[order[0]]} {name}".strip())
     chunks = (columns_to_events(to_microseconds(t, unit), x, y, p) for t, x, y, p in table.blocks(order))
     sizes = [(int(match[2]), int(match[1])) for match in map(_SIZE_LINE.fullmatch, table.preamble) if match]
     return Source(path, "text", chunks, sizes[-1] if sizes else None, _listed_images(path, unit))
@@ -58,7 +61,7 @@ def _named_order(table: Table, header: list[str]) -> list[int]:
         del spare[0]
     missing = [role for role, column in zip(ROLES, order, strict=True) if column is None]
     if missing and (len(missing), len(spare)) != (1, 1):
-        raise Unusable(f"its header names no {' or '.join(missing)} column; name the columns t, x, y and p")
+        raise Unusable(f"has no {' or '.join(missing)} column with numbers; give four columns named t, x, y and p")
     return [spare[0] if column is None else column for column in order]
 
 
