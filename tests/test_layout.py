@@ -1,6 +1,4 @@
 import ast
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -60,5 +58,4 @@ def test_unknown_keywords_are_type_errors(name):
 
 
 def test_every_public_name_resolves():
-    code = "import evinterp; assert all(callable(getattr(evinterp, name)) for name in evinterp.__all__)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert all(callable(getattr(evinterp, name)) for name in evinterp.__all__)

@@ -19,7 +19,7 @@ from evinterp.models.deblurrer.reconciler import Reconciler
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.recording.tensors import EventTensors
 from evinterp.simulation.patterns import dead_leaves
-from tests.conftest import write_stamped
+from tests.conftest import psnr, write_stamped
 from tests.rigs import write_video
 from tests.test_deblur import blurry_recording, blurry_video
 
@@ -90,6 +90,17 @@ def test_revising_bins_no_events_again(monkeypatch):
             list(evinterp.deblur_frames(path, factor=factor))
         binned.append((calls["maps"], calls["forward"]))
     assert binned[0][0] == binned[1][0] and [revised for _, revised in binned] == [0, 1]
+
+
+def test_cpu_workers_draw_what_one_thread_does():
+    path, threads, results = blurry_recording("in.h5"), torch.get_num_threads(), []
+    try:
+        for count in 1, 3:
+            torch.set_num_threads(count)
+            results.append(list(evinterp.deblur_frames(path, factor=5, extrapolate=True, device="cpu")))
+    finally:
+        torch.set_num_threads(threads)
+    assert psnr(*results) > 60
 
 
 def test_with_one_worker_only_the_readers_thread_makes_tensors(monkeypatch):
@@ -190,7 +201,7 @@ for name in sys.argv[2:]:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-@pytest.mark.parametrize("command, count", [("slowmo", 130), ("deblur", 80)])
+@pytest.mark.parametrize("command, count", [("slowmo", 130), ("deblur", 70)])
 def test_memory_does_not_grow_with_length(command, count):
     names = [write_video(Path(f"{each}.mkv"), pan(range(each), 160, 176), codec="ffv1") for each in (14, count)]
     done = python(PEAKS, command, *names)

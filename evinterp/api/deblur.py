@@ -31,6 +31,7 @@ def deblur(
     shutter: float | None = None,
     exposure: float | None = None,
     cuts: bool = True,
+    grain: bool = True,
     overwrite: bool = False,
     codec: str | None = None,
     crf: int | None = None,
@@ -41,7 +42,7 @@ def deblur(
     **inputs: Unpack[InputOptions],
 ) -> Summary:
     """Writes sharp frames. `shutter` is in degrees and `exposure` in milliseconds; the rest is as for `slowmo`."""
-    drawing = Drawing.checked(_factor(factor, extrapolate), extrapolate, cuts)
+    drawing = Drawing.checked(_factor(factor, extrapolate), extrapolate, cuts, grain)
     job = partial(deblur_job, drawing=drawing, shutter=Shutter(shutter, exposure))
     writing = Writing(output, "sharp", overwrite, fps, codec, crf, audio)
     return write(job, Inputs(frames, events, **inputs), weights, device, writing, progress)
@@ -56,11 +57,12 @@ def deblur_frames(
     shutter: float | None = None,
     exposure: float | None = None,
     cuts: bool = True,
+    grain: bool = True,
     weights: Weights = (),
     device: str = "auto",
     **inputs: Unpack[InputOptions],
 ) -> Iterator[np.ndarray]:
     """The frames that `deblur` would write, as `slowmo_frames` gives them."""
-    drawing = Drawing.checked(_factor(factor, extrapolate), extrapolate, cuts)
+    drawing = Drawing.checked(_factor(factor, extrapolate), extrapolate, cuts, grain)
     job = partial(deblur_job, drawing=drawing, shutter=Shutter(shutter, exposure))
     return stream(job, Inputs(frames, events, **inputs), weights, device)

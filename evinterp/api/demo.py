@@ -107,7 +107,7 @@ def demo(
         recording = open_recording(Inputs(events=path))
         assert recording.events
         grid = EventGrid(recording.events, max(SIZE))
-        drawing, shown = Drawing(Fraction(FACTOR)), range(PERIODS)
+        drawing, shown = Drawing(Fraction(FACTOR), grain=False), range(PERIODS)
         results = [
             slowmo_job(each, shown, networks, drawing).images() for each in (recording.without_events(), recording)
         ]

@@ -23,6 +23,7 @@ def slowmo(
     fps: Number | None = None,
     extrapolate: bool = False,
     cuts: bool = True,
+    grain: bool = True,
     overwrite: bool = False,
     codec: str | None = None,
     crf: int | None = None,
@@ -33,7 +34,7 @@ def slowmo(
     **inputs: Unpack[InputOptions],
 ) -> Summary:
     """Writes slow motion."""
-    job = partial(slowmo_job, drawing=Drawing.checked(factor, extrapolate, cuts))
+    job = partial(slowmo_job, drawing=Drawing.checked(factor, extrapolate, cuts, grain))
     writing = Writing(output, "slowmo", overwrite, fps, codec, crf, audio)
     return write(job, Inputs(frames, events, **inputs), weights, device, writing, progress)
 
@@ -45,10 +46,11 @@ def slowmo_frames(
     factor: Number = 8,
     extrapolate: bool = False,
     cuts: bool = True,
+    grain: bool = True,
     weights: Weights = (),
     device: str = "auto",
     **inputs: Unpack[InputOptions],
 ) -> Iterator[np.ndarray]:
     """The frames that `slowmo` would write: [height, width, 1, 3 (RGB) or 4 (RGBA)], of the input's type."""
-    job = partial(slowmo_job, drawing=Drawing.checked(factor, extrapolate, cuts))
+    job = partial(slowmo_job, drawing=Drawing.checked(factor, extrapolate, cuts, grain))
     return stream(job, Inputs(frames, events, **inputs), weights, device)

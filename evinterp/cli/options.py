@@ -34,6 +34,7 @@ Codec = Annotated[str | None, Option(metavar="NAME", help="h264, hevc, av1, pror
 Crf = Annotated[int | None, Option(help="The encoder's quality; lower is better.")]
 Audio = Annotated[bool, Option("--audio/--no-audio", help="Keep the sound, stretched to the new length.")]
 Cuts = Annotated[bool, Option("--cuts/--no-cuts", help="Draw nothing across scene cuts, and replace repeated frames.")]
+Grain = Annotated[bool, Option("--grain/--no-grain", help="Give new frames as much grain as the input frames have.")]
 
 Weights = Annotated[
     list[Path] | None, Option(metavar="FILE", help="Tuned weights. Repeatable; the last for each network counts.")

@@ -10,20 +10,19 @@ from evinterp.ops.matching import FLOW_SCALE
 _SIDE = 160  # pictures are judged at about this size
 _BAR_LEVELS = 3  # the most that a codec makes a bar vary
 _LEAST_DIFFERENCE = 0.25  # frames more alike than this may be blended without harm; unrelated ones differ by about 1
-_MOST_AGREEMENT = 0.76  # flow can make unrelated pictures agree up to about 0.7; real motion gives over 0.8
+_CHANCE_LIKENESS = 0.42  # flow can make unrelated pictures agree up to about 0.37
 _CHANCE_OVERLAP = 5.3  # the best of some ten thousand wrong shifts stands out by 3 to 4.6
 
 
 class CutEvidence(NamedTuple):
     difference: float  # between the frames, against their contrast
-    likeness: float  # the correlation of their detail, once aligned by the flow
-    mutual: float  # the share of the picture whose flow leads back to where it began
+    likeness: float  # the correlation of their aligned detail, counted where the flows both ways agree
     overlap: float  # how far the best shift of the whole picture stands out, in standard deviations
 
 
 def is_cut(start: np.ndarray, end: np.ndarray, forward: np.ndarray, backward: np.ndarray) -> bool:
     evidence = cut_evidence(start, end, forward, backward)
-    unexplained = evidence.likeness + evidence.mutual / 2 < _MOST_AGREEMENT
+    unexplained = evidence.likeness < _CHANCE_LIKENESS
     return evidence.difference > _LEAST_DIFFERENCE and unexplained and evidence.overlap < _CHANCE_OVERLAP
 
 
@@ -45,9 +44,9 @@ def cut_evidence(start: np.ndarray, end: np.ndarray, forward: np.ndarray, backwa
     contrast = np.sqrt((first.var() + second.var()) / 2) + 2
     mutual = np.linalg.norm(forward + returning, axis=2) < 1.5 + 0.1 * np.linalg.norm(forward, axis=2)
     own, other = _detail(first), _detail(aligned)
-    likeness = (own * other).mean() / np.sqrt((own * own).mean() * (other * other).mean() + 1e-12)
+    likeness = (own * other * mutual).mean() / np.sqrt((own * own).mean() * (other * other).mean() + 1e-12)
     difference = np.abs(cv2.blur(first - second, (3, 3))).mean() / contrast
-    return CutEvidence(float(difference), float(likeness), float(mutual.mean()), _overlap(first, second))
+    return CutEvidence(float(difference), float(likeness), _overlap(first, second))
 
 
 def _inside_bars(first: np.ndarray, second: np.ndarray) -> tuple[slice, slice]:

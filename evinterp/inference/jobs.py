@@ -9,6 +9,7 @@ import numpy as np
 from evinterp.errors import EvinterpError
 from evinterp.inference.exposures import Exposures
 from evinterp.inference.frame import Frame
+from evinterp.inference.grain import add_grain
 from evinterp.inference.networks import Networks
 from evinterp.inference.pipelines import event_tensors, restored, sharp_motion, slow_motion
 from evinterp.inference.pixels import encode
@@ -29,10 +30,11 @@ class Drawing:
     factor: Fraction
     extrapolate: bool = False
     cuts: bool = True
+    grain: bool = True
 
     @classmethod
-    def checked(cls, factor: Number, extrapolate: bool, cuts: bool) -> "Drawing":
-        return cls(parse_number("--factor", factor, 1, LARGEST_FACTOR), extrapolate, cuts)
+    def checked(cls, factor: Number, extrapolate: bool, cuts: bool, grain: bool) -> "Drawing":
+        return cls(parse_number("--factor", factor, 1, LARGEST_FACTOR), extrapolate, cuts, grain)
 
     def factor_for(self, recording: Recording) -> Fraction:
         """`factor` counts stored frames, each of which may be read as two fields."""
@@ -144,6 +146,7 @@ def slowmo_job(recording: Recording, shown: range, networks: Networks, drawing: 
     positions = timeline.positions(factor, timeline.count(factor, through_last_period=True))
     part, notes = positions.belonging_to(shown), list(networks.notes)
     frames = slow_motion(recording, networks, positions[part.start : part.stop], drawing.extrapolate, drawing.cuts)
+    frames = add_grain(frames, networks.runtime) if drawing.grain else frames
     usual = 0 if exposures is None else np.median(exposures)
     if usual > max(LONG_EXPOSURE * timeline.period_us, LONG_EXPOSURE_US):
         notes.append(
@@ -167,5 +170,6 @@ def deblur_job(recording: Recording, shown: range, networks: Networks, drawing: 
         frames = restored(exposures, networks, shown, drawing.cuts)
     else:
         frames = sharp_motion(exposures, networks, positions, part, float(timeline.period_us / factor), drawing.cuts)
+    frames = add_grain(frames, networks.runtime) if drawing.grain else frames
     start, with_events = (part.start - lead) / factor, (exposures.count_with_events(shown), len(shown))
     return Job(recording, frames, networks.runtime, len(part), factor, start, [*networks.notes, note], with_events)
