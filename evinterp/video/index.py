@@ -39,7 +39,7 @@ class FrameIndex:
         if not format_name.startswith("matroska"):  # elsewhere the mean rate is only worked out from the stamps
             del self._rates[1:]
         self.rate = self._rates[0]
-        self.first: av.VideoFrame | None = None
+        self.first: av.VideoFrame | None = None  # for its size, format and tags; its pixels are not exact
         self.parts: list[Part] = []
         self.unreadable = 0  # packets, in parts that give no frame
         self.has_losses = False  # whether packets that should give frames are left out
@@ -78,7 +78,7 @@ class FrameIndex:
         moves = np.abs(order - np.arange(len(rows)))
         # Some tools stamp B-frames in decoding order. Only the decoder can tell that from having none.
         probed = _ORDER_PROBE if self._delay and not moves.any() else 1
-        frames = filter(None, decode(self.packets, run) if len(rows) else ())
+        frames = filter(None, decode(self.packets, run, order_only=True) if len(rows) else ())
         if (first := next(frames, None)) is None:
             return rows[:0]
         self.first = self.first or first
