@@ -39,7 +39,7 @@ class Name(NamedTuple):
 
 def to_microseconds(times: np.ndarray, unit_us: float) -> np.ndarray:
     if times.dtype.kind == "f":
-        if not (np.abs(times) * unit_us < 2.0**62).all():
+        if not (np.abs(times) < np.float64(2.0**62 / unit_us)).all():
             raise ValueError("times that are not finite")
         return np.rint(times.astype(np.float64) * unit_us).astype(np.int64)
     whole = times.astype(np.int64, copy=False)

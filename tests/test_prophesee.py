@@ -53,6 +53,23 @@ def test_one_flipped_time_bit_is_repaired(version, bit, which, tmp_path, monkeyp
     assert notes == ["repaired 1 faulty time words"]
 
 
+@pytest.mark.parametrize("version", WRAPS)
+@pytest.mark.parametrize("seed", range(5))
+def test_a_burst_of_false_time_words_does_not_move_what_follows(version, seed, tmp_path):
+    events = np.array([1_000_000 + 20 * np.arange(6000), formats.X, formats.Y, formats.P])
+    words = ENCODERS[version](*events)
+    words[4000:4200] = np.frombuffer(np.random.default_rng(seed).bytes(200 * words.itemsize), words.dtype)
+    found, notes = read(formats.raw(tmp_path, HEADERS[version], words))
+    np.testing.assert_array_equal(found[:, -3000:], events[:, -3000:])
+    assert found[0].min() == events[0, 0] and "faulty time words" in " ".join(notes)
+
+
+def test_a_sparse_recording_keeps_its_long_silences(tmp_path):
+    events = np.array([999_983 * np.arange(200), formats.X[:200], formats.Y[:200], formats.P[:200]])
+    for version, encode in ENCODERS.items():
+        np.testing.assert_array_equal(read(formats.raw(tmp_path, HEADERS[version], encode(*events)))[0], events)
+
+
 @pytest.mark.parametrize("lost", [4094, 4095, 0, 1])
 def test_a_time_word_that_is_lost_at_the_wrap(lost, tmp_path):
     events = np.array([2**24 - 20_000 + 7 * np.arange(6000), formats.X, formats.Y, formats.P])

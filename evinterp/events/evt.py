@@ -18,7 +18,8 @@ TIME_HIGH, TRIGGER = 8, 10
 _UNKNOWN = -(2**14)  # a row or a column, which stays negative whatever is added to it
 _NO_TIME = -(2**40)
 _LONGEST_WAIT = 2**20  # words that are held back until the next time word shows whether theirs is sound
-_EDGE_TICKS = 64  # a first or last time word this far from an unbroken run of them is suspect
+_FAR_TICKS = 64  # a time word this far from an unbroken run of them is suspect
+_LONGEST_BURST = 256  # of faulty time words
 
 
 def latest(is_kind: np.ndarray, at: np.ndarray, before: int, values: np.ndarray) -> np.ndarray:
@@ -58,7 +59,7 @@ class TimeHighs:
         if len(values) < 3:
             return
         steps = np.diff(values) % self._modulus
-        if not known and steps[0] > _EDGE_TICKS and steps[1] <= 1:
+        if not known and steps[0] > _FAR_TICKS and steps[1] <= 1:
             self._flip_into(values, 0, int(values[1]) - 1, 1)
         strays = (np.flatnonzero(self._strays(values[:-2], values[1:-1], values[2:])) + 1).tolist()
         for index, following in zip(strays, [*strays[1:], None], strict=False):
@@ -68,9 +69,20 @@ class TimeHighs:
             if not self._flip_into(values, index, before, (after - before) % self._modulus) and following != index + 1:
                 values[index] = before
                 self.repaired += 1
+        self._bridge_bursts(values)
         steps = np.diff(values[-3:]) % self._modulus
-        if ends and len(values) > known and steps[1] > _EDGE_TICKS and steps[0] <= 1:
+        if ends and len(values) > known and steps[1] > _FAR_TICKS and steps[0] <= 1:
             self._flip_into(values, -1, int(values[-2]), 1)
+
+    def _bridge_bursts(self, values: np.ndarray) -> None:
+        """Damage gives several false words in a row, after which an unbroken run goes on where it left off."""
+        steps = np.diff(values) % self._modulus
+        for last in (np.flatnonzero((steps[:-1] <= 1) & (steps[1:] > 1)) + 1).tolist():
+            later = (values[last + 1 : last + _LONGEST_BURST] - values[last]) % self._modulus
+            resumed = np.flatnonzero((later[:-1] <= _FAR_TICKS) & (np.diff(later) % self._modulus <= 1))
+            if len(resumed) and later[: resumed[0]].max(initial=0) > _FAR_TICKS:
+                values[last + 1 : last + 1 + resumed[0]] = values[last]
+                self.repaired += int(resumed[0])
 
     def _strays(self, before: np.ndarray, middle: np.ndarray, after: np.ndarray) -> np.ndarray:
         room = (after - before) % self._modulus

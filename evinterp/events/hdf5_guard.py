@@ -11,6 +11,9 @@ _HEADER = 16  # of the heap, and of each object in it
 class GuardedFile(io.FileIO):
     """A file for h5py, which checks each heap as the library comes to read it."""
 
+    def __del__(self) -> None:
+        self.close()  # it lives as long as h5py's objects do, and nothing else can know when they go
+
     def readinto(self, buffer: Any) -> int:
         start = self.tell()
         count = super().readinto(buffer) or 0
