@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from evinterp import EvinterpError
+from evinterp.api.train import _recordings_in
 from evinterp.events import open_events
 from evinterp.recording.inputs import Inputs
 from evinterp.recording.opening import open_recording
@@ -84,6 +85,13 @@ def test_a_libcaer_clock_that_overflows_within_a_packet(tmp_path):
     with Bag(tmp_path, "bag") as bag:
         bag.packet("/cam/events", "libcaer", 10**6, SIZE, 5, np.array([[1, 2**31 - 2], [1, 3]], "<u4"))
     assert everything(open_events(bag.path)).t.tolist() == [2**31 + 3, 2**31 + 8]
+
+
+def test_train_collects_bags_and_aedat_files_from_a_folder(tmp_path):
+    takes = [formats.aedat2(tmp_path, images=()).rename(tmp_path / "a.AEDAT")]
+    takes += [formats.bag(tmp_path, storage, "mono") for storage in ("db3", "bag")]
+    (tmp_path / "notes.txt").write_text("not a take")
+    assert _recordings_in(tmp_path) == takes
 
 
 def test_refusals_name_the_remedy(tmp_path):
