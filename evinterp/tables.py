@@ -186,6 +186,8 @@ class Table:
         changes = [(each, "") for each in grouping] + [(",", ".")] * (mark == ",") + [("−", "-")]
         units = sorted(filter(None, self.cell_units.values()), key=len, reverse=True)
         self._changes = [(unit, "") for unit in units] + [(old, new) for old, new in changes if old in self._seen]
+        if mark == "," and "." not in self._seen:  # a point that turns up later must not pass for a decimal one
+            self._changes.insert(0, (".", "?"))
         self._worded = any(letter in self._seen for letter in "tfo")
 
     def take_mark_as_thousands(self) -> None:

@@ -80,6 +80,13 @@ def test_any_order_separator_unit_and_number_format(seed, tmp_path):
     assert_events(saved(tmp_path, text), [t, WIDE_X[:600], Y[:600], P[:600]])
 
 
+def test_a_mark_that_only_the_middle_of_a_file_has_is_not_misread(tmp_path):
+    lines = [continental(f"{t / 1e6:.6f};{x};{y};{p}") for t, x, y, p in zip(T, X, Y, P, strict=True)]
+    lines[2999] = "1,06;1.279;5;1"
+    with pytest.raises(EvinterpError, match="line 3000: '1.279'"):
+        open_events(saved(tmp_path, "\n".join(lines)))
+
+
 @pytest.mark.parametrize("name, first", [("t_us", 1000), ("t", 0)])
 def test_a_unit_or_the_order_tells_a_thousands_mark(name, first, tmp_path):
     t = np.arange(first, 200_000, 250)
