@@ -69,7 +69,7 @@ class Interpolation:
     def __call__(self, frames: Iterable[Frame], positions: Sequence[float]) -> Iterator[Frame]:
         """`frames` are matched, and include `key_range(positions)`."""
         pixels = math.prod(self.recording.frames.size)
-        plans = self.runtime.map(self._plan, self._intervals(frames, positions), pixels, share=0.5)
+        plans = self.runtime.map(self._plan, self._intervals(frames, positions), pixels, heavy=True)
         return chain.from_iterable(self.runtime.map(self._draw, chain.from_iterable(plans), pixels))
 
     def _intervals(self, frames: Iterable[Frame], positions: Sequence[float]) -> Iterator[_Interval]:

@@ -14,7 +14,8 @@ from evinterp.inference.workers import on_host
 from evinterp.ops.matching import flow_tensor, host_flow, host_grey
 
 _MOST_WORKERS = 8
-_PIXELS_AHEAD = {"cpu": 2_500_000, "gpu": 20_000_000}  # frames wait for their flows; a CPU has no cores to spare
+_PIXELS_AHEAD = 20_000_000  # frames wait for their flows
+_CORES_PER_WORKER_ON_CPU = 4  # the networks need the rest
 
 Arrays = tuple[np.ndarray, np.ndarray]
 
@@ -34,10 +35,10 @@ def match(frames: Iterable[Frame], runtime: Runtime, coarse: bool = False, find_
 
     rest = iter(frames)
     previous = next(rest)
-    pixels = previous.picture.colour[0, 0].numel()
-    room = _PIXELS_AHEAD["cpu" if runtime.device.type == "cpu" else "gpu"] // pixels
+    cores = torch.get_num_threads() // (_CORES_PER_WORKER_ON_CPU if runtime.device.type == "cpu" else 1)
+    workers = max(min(cores, _MOST_WORKERS, _PIXELS_AHEAD // previous.picture.colour[0, 0].numel()), 1)
     jobs = starmap(download, pairwise(_prepended(previous, rest)))
-    for frame, flows in on_host(estimate, jobs, max(min(torch.get_num_threads(), _MOST_WORKERS, room), 1)):
+    for frame, flows in on_host(estimate, jobs, workers):
         if flows is None:
             yield replace(previous, forward=None, cut_after=True)
             previous = replace(frame, backward=None, cut_before=True)

@@ -50,12 +50,12 @@ def _revise(exposures: Exposures, network: Reconciler, runtime: Runtime, group: 
     draft = draft_of(group, exposures)
     if draft is None:
         return group.frames[group.own]
-    for row, frame in enumerate(group.frames):  # so that the pictures are not held twice
-        group.frames[row] = replace(frame, picture=frame.picture._replace(colour=draft.frames[row, None]))
+    for row, frame in enumerate(group.frames):  # so that nothing is held twice
+        group.frames[row] = replace(frame, picture=frame.picture._replace(colour=draft.frames[row, None]), events=None)
     most_pixels = runtime.budget.tile * _FRAMES_PER_TILE // max(len(draft.frames), _FRAMES_PER_TILE)
     revised = tiled(lambda window: network(draft.crop(*window))[group.own], draft.blurry.shape, most_pixels)
     return [
-        replace(frame, picture=frame.picture._replace(colour=colour), changed=True, events=None)
+        replace(frame, picture=frame.picture._replace(colour=colour), changed=True)
         for frame, colour in zip(group.frames[group.own], revised.split(1), strict=True)
     ]
 

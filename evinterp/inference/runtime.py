@@ -36,12 +36,12 @@ class Runtime:
                 self.budget = self.budget.halved()
 
     def map(
-        self, work: Callable[[Input], Output], items: Iterable[Input], pixels: int, share: float = 1
+        self, work: Callable[[Input], Output], items: Iterable[Input], pixels: int, heavy: bool = False
     ) -> Iterator[Output]:
         """`run` on each item, in order, for work whose memory is that of drawing `pixels`.
 
         A CPU takes several side by side, which uses its cores better than splitting each small operation.
-        `share` is how many of its workers this may keep busy.
+        `heavy` results take much memory, so fewer are made ahead.
         """
         workers = min(torch.get_num_threads(), MOST_WORKERS, _PIXELS_AT_ONCE // pixels)
 
@@ -50,4 +50,6 @@ class Runtime:
 
         if self.device.type != "cpu" or workers <= 1:
             return map(run, items)
-        return ordered_map(cpu_pool(workers, torch.get_num_threads()), run, items, max(round(workers * share), 1))
+        return ordered_map(
+            cpu_pool(workers, torch.get_num_threads()), run, items, (workers - 1) // 2 if heavy else workers
+        )
