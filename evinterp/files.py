@@ -14,6 +14,11 @@ from evinterp.errors import EvinterpError
 PathLike = str | os.PathLike[str]
 
 _NUMBERED_FRAME = re.compile(r"\d{8}\.png")
+# FFmpeg plays the files that these list: a signature, and the pattern of a name.
+_PLAYLISTS = {
+    b"#EXTM3U": re.compile(r'^([^#\s].*?)\s*$|URI="(.+?)"', re.MULTILINE),
+    b"ffconcat": re.compile(r"^\s*file\s+(?:'(.+)'|(\S+))", re.MULTILINE),
+}
 
 
 def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -27,6 +32,23 @@ def check_input(path: Path) -> None:
         raise EvinterpError(f"{path}: not readable; check its permissions")
     if not path.is_dir() and path.stat().st_size == 0:
         raise EvinterpError(f"{path}: the file is empty; record or copy it again")
+
+
+def with_listed_files(path: Path) -> set[Path]:
+    """A file and, if it is a playlist, all that it leads to."""
+    found, waiting = set[Path](), [path]
+    while waiting:
+        file = waiting.pop()
+        if not os.path.isfile(file) or not os.access(file, os.R_OK) or file.resolve() in found:
+            continue
+        found.add(file.resolve())
+        with file.open("rb") as content:
+            head = content.read(16)
+        for signature, pattern in _PLAYLISTS.items():
+            if head.startswith(signature):
+                names = pattern.findall(file.read_text("utf-8", "surrogateescape"))
+                waiting += [file.parent / "".join(name) for name in names]
+    return found
 
 
 class Output:

@@ -2,6 +2,7 @@ import os
 import shutil
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -56,6 +57,23 @@ def test_a_recordings_own_frames_are_not_replaced(layout, world, refusal):
 def test_no_picture_is_added_to_a_folder_of_frames(command, output, world, refusal):
     write_frames(Path("in"), world, 6)
     assert "one of the frames" in refusal(command, "in", "-o", output)
+
+
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("list.ffconcat", "ffconcat version 1.0\nfile 'a.mp4'\n"),
+        ("list.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:0.2,\na.mp4\n#EXT-X-ENDLIST\n"),
+    ],
+)
+def test_a_playlists_parts_are_not_replaced(name, text, world, refusal):
+    with av.open("a.mp4", "w", container_options={"movflags": "frag_keyframe+empty_moov"}) as container:
+        stream = container.add_stream("libx264", 25, width=96, height=64)
+        for time in range(3):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(world.at(time), "rgb24")))
+        container.mux(stream.encode())
+    Path(name).write_text(text)
+    assert "replace the input" in refusal("slowmo", "--frames", name, "-o", "a.mp4", "--overwrite")
 
 
 def test_a_video_may_be_written_beside_its_frames(world):

@@ -32,7 +32,14 @@ def open_text(path: Path) -> Source | None:
     unit = _unit(table, order[0], f"{table.cell_units[order[0]]} {name}".strip())
     chunks = (columns_to_events(to_microseconds(t, unit), x, y, p) for t, x, y, p in table.blocks(order))
     sizes = [(int(match[2]), int(match[1])) for match in map(_SIZE_LINE.fullmatch, table.preamble) if match]
-    return Source(path, "text", chunks, sizes[-1] if sizes else None, _listed_images(path, unit))
+    return Source(
+        path,
+        "text",
+        chunks,
+        sizes[-1] if sizes else None,
+        _listed_images(path, unit),
+        files=[path.with_name("images.txt")],
+    )
 
 
 def _named(table: Table, header: list[str]) -> list[list[int]]:

@@ -10,7 +10,7 @@ import numpy as np
 from evinterp.alignment.geometry import Geometry
 from evinterp.errors import EvinterpError
 from evinterp.events.stream import EventStream
-from evinterp.files import Output
+from evinterp.files import Output, with_listed_files
 from evinterp.media import Frames
 from evinterp.timeline import LONGEST_GAP, Timeline
 
@@ -37,7 +37,7 @@ class Recording:
 
     def protect_from(self, *outputs: Output) -> None:
         """Refuses outputs that would harm the files that this recording refers to."""
-        files, images = [self.frames.path], [*self.frames.files]
+        files, images = [self.frames.path, *with_listed_files(self.frames.path)], [*self.frames.files]
         if self.events:
             source = self.events.source
             files += [source.path, *source.files]

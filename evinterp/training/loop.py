@@ -188,7 +188,7 @@ class Trainer(Generic[SomeNetwork]):
         return loss.item()
 
     def _agree(self, *values: float) -> list[float]:
-        """Each value's maximum over the processes, so that all of them take the same turn."""
+        """Each value's maximum over the processes, so that all of them decide alike."""
         if not distributed.is_initialized():
             return list(values)
         shared = torch.tensor(values, dtype=torch.float32, device=self.device)

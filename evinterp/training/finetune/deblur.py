@@ -1,4 +1,4 @@
-"""What the deblurrer learns from a user's recordings, and how the held-out parts judge it."""
+"""What the deblurrer learns from a user's recordings, and how the held-out parts score it."""
 
 import torch
 from torch import Tensor

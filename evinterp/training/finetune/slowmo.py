@@ -1,4 +1,4 @@
-"""What the interpolator learns from a user's recordings, and how the held-out parts judge it."""
+"""What the interpolator learns from a user's recordings, and how the held-out parts score it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
