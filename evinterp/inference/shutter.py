@@ -1,6 +1,7 @@
 """Estimates a clip's shutter from its blur."""
 
 import numpy as np
+import torch
 
 from evinterp.inference.frame import Frame, with_neighbours
 from evinterp.inference.match import match
@@ -21,7 +22,8 @@ def measure_shutter(recording: Recording, network: ShutterReader) -> float:
         outlined = any(frame and frame.picture.alpha is not None for frame in trio)
         earlier, own, later = (moving(frame, outlined) if frame else None for frame in trio)
         assert own
-        return shutter_features(earlier, own, later)
+        with torch.autocast(runtime.device.type, enabled=False):  # its fits are small differences of large sums
+            return shutter_features(earlier, own, later)
 
     def moving(frame: Frame, outlined: bool) -> Moving:
         links = frame.backward, frame.forward
