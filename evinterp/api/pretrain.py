@@ -22,6 +22,7 @@ from evinterp.models.migrations import current_size_name
 from evinterp.training.loop import Plan, RunFiles, Trainer, TrainState
 from evinterp.training.pretrain.material import load_material
 from evinterp.training.pretrain.task import RECIPES, SimulatedTask
+from evinterp.training.pretrain.workers import usual_workers
 
 
 @reporting_memory("lower --batch or --size")
@@ -66,7 +67,7 @@ def pretrain(
     history = read_header(start).history if start else []
     trainer = Trainer(model, network, files, history, resume)
     training, held_out = load_material(photos, footage).split()
-    task = SimulatedTask(model, training, trainer.rng(seed), size, batch, reuse)
+    task = SimulatedTask(model, training, trainer.rng(seed), size, batch, reuse, usual_workers(where))
     task.hold_out(held_out, validation_scenes, size)
     return output, trainer.run(task, plan, progress)
 

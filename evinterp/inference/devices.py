@@ -49,11 +49,14 @@ def pick_device(name: str) -> torch.device:
 
 
 def precision(device: torch.device, training: bool = False) -> torch.autocast:
-    """Products take 16 bits on CUDA; everything else is float32.
+    """Products take 16 bits on CUDA, and in training on a CPU that has bfloat16; everything else is float32.
 
     Drawing needs float16's finer steps. Training needs bfloat16's range, and does without on cards that lack it.
     """
-    halved = device.type == "cuda" and (not training or torch.cuda.is_bf16_supported(including_emulation=False))
+    if device.type == "cuda":
+        halved = not training or torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        halved = training and device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.autocast(device.type, torch.bfloat16 if training else torch.float16, enabled=halved)
 
 

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from functools import partial
+from itertools import islice
+from random import Random
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +14,7 @@ from evinterp.training.loop import Scores
 from evinterp.training.pool import Pool
 from evinterp.training.pretrain import deblur_scenes, reconciler_scenes, shutter_scenes, slowmo_scenes
 from evinterp.training.pretrain.material import Material
+from evinterp.training.pretrain.workers import made_ahead
 
 RECIPES: dict[str, ModuleType] = {
     "slowmo": slowmo_scenes,
@@ -27,15 +30,14 @@ POOL_PIXELS = 300 * 128**2
 class SimulatedTask:
     """Draws batches from a pool of recent scenes, each of which serves about `reuse` times."""
 
-    def __init__(self, name: str, material: Material, rng: Rng, size: int, batch: int, reuse: float) -> None:
+    def __init__(
+        self, name: str, material: Material, rng: Rng, size: int, batch: int, reuse: float, workers: int = 0
+    ) -> None:
         self.recipe, self.rng = RECIPES[name], rng
-        self.batch = batch
-        self._pool = Pool(
-            partial(self.recipe.make_examples, rng, material, size),
-            rng,
-            reuse,
-            max(4 * batch, POOL_PIXELS // size**2),
-        )
+        self.batch, self._workers = batch, workers
+        make = partial(self.recipe.make_examples, material=material, size=size)
+        scenes = made_ahead(make, rng.randrange(2**31), workers, rng.device)
+        self._pool = Pool(scenes.__next__, rng, reuse, max(4 * batch, POOL_PIXELS // size**2))
         self._held_out: list[Any] = []
 
     def loss(self, network: Any) -> Tensor:
@@ -43,10 +45,9 @@ class SimulatedTask:
         return self.recipe.supervised_loss(network, self.recipe.make_batch(self.rng, examples))
 
     def hold_out(self, material: Material, scenes: int, size: int) -> None:
-        rng = Rng(VALIDATION_SEED, self.rng.device)
-        self._held_out = [
-            rng.choice(self.recipe.make_examples(rng, material, min(size, VALIDATION_SIZE))) for _ in range(scenes)
-        ]
+        make = partial(self.recipe.make_examples, material=material, size=min(size, VALIDATION_SIZE))
+        groups = islice(made_ahead(make, VALIDATION_SEED, self._workers, self.rng.device), scenes)
+        self._held_out = list(map(Random(VALIDATION_SEED).choice, groups))
 
     def validate(self, network: Any) -> Scores:
         found = defaultdict[str, list[float]](list)
