@@ -164,7 +164,7 @@ def test_pretraining_learns_from_nothing(model, run):
 def test_the_reconciler_learns_its_examples():
     """It starts from a sound rule, which a test has too few steps to beat on scenes that it has not seen."""
     torch.manual_seed(0)
-    rng, network = Rng(0, CPU), new_network("reconciler")
+    rng, network = Rng(1, CPU), new_network("reconciler")
     material = Material([torch.from_numpy(dead_leaves(0, 128, 128)).permute(2, 0, 1)], [])
     examples = [reconciler_scenes.make_examples(rng, material, 64)[0] for _ in range(2)]
     optimizer, before = Optimizer(network), reconciler_scenes.score(network, examples)

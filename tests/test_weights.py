@@ -18,12 +18,15 @@ ADDED_INPUTS = [
     (2, "synthesis.trunk.entry.weight", 1),
     *((2, f"{stage}.trunk.context.weight", 9) for stage in ("coarse", "fine.0", "fine.1")),
     (2, "synthesis.trunk.context.weight", 3),
+    (4, "refiner.trunk.context.weight", 3),
 ]
-ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3}
+OPTIONAL_STAGES = "matcher", "layer", "search", "edge"
+ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3} | dict.fromkeys(OPTIONAL_STAGES, 4)
 
 
 def with_old_names(values):
-    return {key.replace("trajectory", "path").replace("_blocks", "_pairs"): value for key, value in values.items()}
+    renamed = {key.replace("trajectory", "path").replace("_blocks", "_pairs"): value for key, value in values.items()}
+    return {key.replace(".blocks.", "."): value for key, value in renamed.items()}
 
 
 def save_old(name, version, leave_out=None, narrow=None):
@@ -32,7 +35,8 @@ def save_old(name, version, leave_out=None, narrow=None):
     def known(key, additions):
         return not any(key.startswith(start) and since > version for start, since in additions.items())
 
-    network, stored = randomised(new_network(name)), {}
+    absent = {f"{stage}_blocks": 0 for stage in OPTIONAL_STAGES if name == "slowmo"}
+    network, stored = randomised(new_network(name, **absent)), {}
     for key, value in network.state_dict().items():
         added = sum(count for since, layer, count in ADDED_INPUTS if layer == key and since > version)
         if known(key, ADDED_STAGES) and key != leave_out:

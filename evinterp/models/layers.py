@@ -1,6 +1,7 @@
-"""The one convolutional block that every stage is made of."""
+"""The convolutional blocks that every stage is made of."""
 
 from collections.abc import Mapping
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -9,21 +10,55 @@ from torch.nn import functional as F
 from evinterp.ops import native
 
 
+class ResidualBlocks(nn.Module):
+    """Blocks of two 3x3 convolutions each, which start out changing nothing."""
+
+    def __init__(self, width: int, blocks: int) -> None:
+        super().__init__()
+        self.first = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(blocks))
+        self.second = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(blocks))
+        for parameter in self.second.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, features: Tensor) -> Tensor:
+        for first, second in zip(self.first, self.second, strict=True):
+            features = second(first(features).relu_()).add_(features)
+        return features
+
+
+class CoarseLevel(nn.Module):
+    """What a U-Net adds to its input from `levels` halvings of the size."""
+
+    def __init__(self, width: int, blocks: int, levels: int) -> None:
+        super().__init__()
+        wider = width + 16
+        self.down, self.up = nn.Conv2d(width, wider, 2, 2), nn.ConvTranspose2d(wider, width, 2, 2)
+        self.coarser = CoarseLevel(wider, blocks + 1, levels - 1) if levels > 1 else None
+        self.blocks = ResidualBlocks(wider, blocks)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = self.down(features).relu_()
+        return self.up(self.blocks(features + self.coarser(features) if self.coarser else features))
+
+
 class Trunk(nn.Module):
     """Mixes its inputs, applies residual blocks of 3x3 convolutions and reads out; starts at zero.
 
     With `stride` 2 it works at half the size of its first input. `context` channels join at the
-    working size. Its output is float32 under autocast too, since it becomes flows.
+    working size, and `levels` coarser ones widen its view.
+    Its output is float32 under autocast too, since it becomes flows.
     """
 
-    def __init__(self, inputs: int, width: int, blocks: int, outputs: int, stride: int = 1, context: int = 0) -> None:
+    def __init__(
+        self, inputs: int, width: int, blocks: int, outputs: int, stride: int = 1, context: int = 0, levels: int = 0
+    ) -> None:
         super().__init__()
         self.entry = nn.Conv2d(inputs, width, stride, stride)
         self.context = nn.Conv2d(context, width, 1, bias=False) if context else None
-        self.first = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(blocks))
-        self.second = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(blocks))
+        self.coarser = CoarseLevel(width, blocks, levels) if levels else None
+        self.blocks = ResidualBlocks(width, blocks)
         self.readout = nn.Conv2d(width, outputs, 1)
-        for parameter in (*self.second.parameters(), *self.readout.parameters()):
+        for parameter in self.readout.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, inputs: list[Tensor], context: list[Tensor] | None = None) -> Tensor:
@@ -40,13 +75,19 @@ class Trunk(nn.Module):
         bias = sum((plane.flatten(1) @ rows.sum(1) for plane, rows in parts if plane.shape[-1] == 1), _bias(self.entry))
         maps = [(plane, rows.flatten(0, 1)) for plane, rows in parts if plane.shape[-1] > 1]
         maps.append((inputs[0].new_ones(()).expand(1, 1, height, width), bias.view(-1, 1, self.entry.out_channels)))
-        joined = _as_rows([plane.expand(batch, -1, -1, -1) for plane, _ in maps], height, width)
-        features = torch.bmm(joined.mT, torch.cat([rows.expand(batch, -1, -1) for _, rows in maps], 1)).relu_()
+        # Inputs that need no gradient get a product of their own, which spares the backward pass most of its work.
+        groups = [[each for each in maps if each[0].requires_grad == needed] for needed in (False, True)]
+        features = reduce(Tensor.add_, (_product(group, batch, height, width) for group in groups if group)).relu_()
         features = features.view(batch, height, width, -1).permute(0, 3, 1, 2)
-        for first, second in zip(self.first, self.second, strict=True):
-            features = second(first(features).relu_()).add_(features)
+        features = self.blocks(features + self.coarser(features) if self.coarser else features)
         output = torch.bmm(self.readout.weight.flatten(1).expand(batch, -1, -1), features.relu_().flatten(2))
         return output.view(batch, -1, height, width).float().add_(_bias(self.readout)[:, None, None])
+
+
+def _product(maps: list[tuple[Tensor, Tensor]], batch: int, height: int, width: int) -> Tensor:
+    """Planes times their weights, as [batch, pixel, output]."""
+    joined = _as_rows([plane.expand(batch, -1, -1, -1) for plane, _ in maps], height, width)
+    return torch.bmm(joined.mT, torch.cat([rows.expand(batch, -1, -1) for _, rows in maps], 1))
 
 
 def _with_weights(planes: list[Tensor], layer: nn.Conv2d) -> list[tuple[Tensor, Tensor]]:
@@ -57,7 +98,7 @@ def _with_weights(planes: list[Tensor], layer: nn.Conv2d) -> list[tuple[Tensor, 
 
 def _as_rows(planes: list[Tensor], height: int, width: int) -> Tensor:
     """[batch, channel, pixel], where a plane of twice the size gives four channels."""
-    if torch.is_grad_enabled() or not native.suits(*planes):
+    if not native.suits(*planes):
         sized = [F.pixel_unshuffle(plane, 2) if plane.shape[-1] > width else plane for plane in planes]
         return torch.cat(sized, 1).flatten(2)
     counts = [plane[0].numel() // (height * width) for plane in planes]

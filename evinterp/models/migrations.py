@@ -1,5 +1,6 @@
 """The steps that bring a weight file of any earlier format to the current one."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -41,12 +42,19 @@ def current_size_name(name: str) -> str:
     return name.replace("_pairs", "_blocks").replace("path_", "trajectory_")
 
 
-def _rename(stored: StoredNetwork) -> None:
+def _add_layers_and_rename(stored: StoredNetwork) -> None:
     stored.sizes = {current_size_name(name): size for name, size in stored.sizes.items()}
-    stored.tensors = {key.replace("path.", "trajectory."): value for key, value in stored.tensors.items()}
+    stored.tensors = {
+        re.sub(r"\.(first|second)\.", r".blocks.\1.", key).replace("path.", "trajectory."): value
+        for key, value in stored.tensors.items()
+    }
+    if stored.name == "slowmo":
+        stored.sizes |= {"matcher_width": 32, "layer_width": 32, "search_width": 16, "edge_width": 24}
+        stored.sizes |= {"matcher_blocks": 0, "layer_blocks": 0, "search_blocks": 0, "edge_blocks": 0}
+        stored.add_inputs("refiner.trunk.context.weight", 3)
 
 
-_STEPS: tuple[Callable[[StoredNetwork], None], ...] = _add_event_lock_and_fusion, _add_adapter, _rename
+_STEPS: tuple[Callable[[StoredNetwork], None], ...] = _add_event_lock_and_fusion, _add_adapter, _add_layers_and_rename
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -2,23 +2,36 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evinterp.ops.imaging import enlarge, luma, pixel_grid, resize, sample, shrink, smooth
+from evinterp.ops.imaging import enlarge, luma, pixel_grid, resize, sample, shrink, smooth, smooth_widely
 from evinterp.simulation.motion import FIELD_SCALE, Curves, Motion
 from evinterp.simulation.rng import Rng
+from evinterp.simulation.sprites import Sprite
+from evinterp.simulation.subjects import Cast
+
+_LEAST_COVER = 0.35  # of a cell, for it to move with a layer; under a half, so that thin things keep their cells
+
+
+class SceneMotion(NamedTuple):
+    """At quarter size, for each of several starting times."""
+
+    flows: Tensor
+    order: Tensor  # which layer each cell shows at the start; 0 is the backdrop, and higher is nearer
+    relative: Tensor  # the flows less the backdrop's
 
 
 class Scene(Protocol):
     def render(self, times: Tensor, margin: int = 0) -> Tensor:
         """RGB frames [time, 3, h, w] less `margin` pixels a side. 1 is white; highlights exceed it."""
 
-    def flow(self, start: float, ends: Tensor) -> Tensor | None:
-        """Quarter-size flows [end, 2, h, w] from one time to others, if they are known."""
+    def motion(self, starts: Tensor, ends: Tensor) -> SceneMotion | None:
+        """From each of some times to another, if it is known."""
 
 
 def _trim(image: Tensor, margin: int) -> Tensor:
@@ -65,6 +78,16 @@ def _shape(rng: Rng, size: int) -> Tensor:
     return smooth(smooth(mask)) if rng.chance(0.3) else mask
 
 
+def _fence(rng: Rng, size: int) -> Tensor:
+    """An opacity mask of evenly spaced bars, perhaps crossed, within a band."""
+    x, y = pixel_grid(size, size, rng.device).split(1, 1)
+    angle, spacing, width = rng.gauss(0, 0.25), rng.log_uniform(7, 50), rng.log_uniform(0.6, 3)
+    turns = [angle, angle + math.pi / 2][: rng.randint(1, 2)]
+    bars = [width - ((x * math.cos(turn) + y * math.sin(turn)) % spacing - spacing / 2).abs() for turn in turns]
+    band = size * rng.uniform(0.15, 0.6) - (y - size * rng.uniform(0.3, 0.7)).abs()
+    return (torch.minimum(torch.stack(bars).amax(0), band) + 0.5).clamp(0, 1)
+
+
 class _Layer:
     def __init__(self, rng: Rng, texture: Tensor, size: int, motions: list[Motion], may_fade: bool) -> None:
         self.texture, self.motions = texture, motions
@@ -78,17 +101,24 @@ class _Layer:
     def displacement(self, times: Tensor) -> Tensor:
         return torch.stack([motion.at(times) for motion in self.motions]).sum(0)
 
-    def render(self, times: Tensor, margin: int) -> Tensor:
+    def render(self, times: Tensor, margin: int, channels: slice = slice(None)) -> Tensor:
         offsets = enlarge(_trim(self.displacement(times), margin // FIELD_SCALE), FIELD_SCALE)
         positions = offsets.add_(_trim(self.rest, margin))
-        image = sample(self.texture.expand(len(times), -1, -1, -1), positions, "reflection")
+        image = sample(self.texture[:, channels], positions, "reflection")
         if self.fade:
-            image[:, 3:] *= ((times - self.fade[0]) * self.fade[1] + 0.5).clamp(0, 1).view(-1, 1, 1, 1)
+            image[:, -1:] *= ((times - self.fade[0]) * self.fade[1] + 0.5).clamp(0, 1).view(-1, 1, 1, 1)
         return image
 
-    def flow(self, start: Tensor, ends: Tensor) -> Tensor:
+    def draw(self, image: Tensor, times: Tensor, margin: int) -> None:
+        drawn = self.render(times, margin)
+        image.lerp_(drawn[:, :3], drawn[:, 3:])
+
+    def opacity(self, times: Tensor, size: int) -> Tensor:
+        return self.render(times, 0, slice(3, None))
+
+    def flow(self, starts: Tensor, ends: Tensor, size: int) -> Tensor:
         """Finds, by fixed-point iteration, where each point's piece of texture is at the other times."""
-        here, there = self.displacement(start), self.displacement(ends)
+        here, there = self.displacement(starts), self.displacement(ends)
         grid = pixel_grid(*here.shape[-2:], here.device)
         flow = here - there
         for _ in range(4):
@@ -110,16 +140,24 @@ class _Shimmer:
 
 
 class LayeredScene:
-    """A backdrop and up to three cut-outs, each with its own motion, under a moving camera."""
+    """A backdrop under a moving camera, and cut-outs with motions of their own."""
 
     def __init__(
-        self, rng: Rng, photos: Sequence[Tensor], size: int, speeds: tuple[float, float], shimmer: float = 0
+        self,
+        rng: Rng,
+        photos: Sequence[Tensor],
+        size: int,
+        speeds: tuple[float, float],
+        shimmer: float = 0,
+        cut_outs: bool = True,
     ) -> None:
         """`speeds` is the range that things move in, in pixels a period; `shimmer` is the chance of that."""
         camera_speed = 0 if rng.chance(0.17) else rng.log_uniform(speeds[0], speeds[1] * 0.65)
         camera = Motion(rng, size, camera_speed, rng.log_uniform(0.003, 0.08))
-        self.layers = [_Layer(rng, _texture(rng, photos, size + 64), size, [camera], may_fade=False)]
-        for _ in range(rng.choice([0, 0, 1, 1, 1, 2, 2, 3]) or int(camera_speed == 0)):
+        self.size, self._camera = size, camera
+        self.backdrop = _Layer(rng, _texture(rng, photos, size + 64), size, [camera], may_fade=False)
+        self.layers: list[_Layer | Sprite] = []
+        for _ in range(rng.choice([0, 0, 1, 1, 1, 2, 2, 3]) or int(camera_speed == 0) if cut_outs else 0):
             colour = _texture(rng, photos, size)
             if rng.chance(0.2):
                 colour = torch.lerp(colour, rng.uniform(0, 1.5) * (0.7 + 0.3 * rng.uniforms(1, 3, 1, 1)), 0.8)
@@ -133,10 +171,9 @@ class LayeredScene:
         self._sharpening = rng.uniform(0.3, 1.5) * rng.chance(0.35)
 
     def render(self, times: Tensor, margin: int = 0) -> Tensor:
-        image = self.layers[0].render(times, margin)
-        for layer in self.layers[1:]:
-            drawn = layer.render(times, margin)
-            image.lerp_(drawn[:, :3], drawn[:, 3:])
+        image = self.backdrop.render(times, margin)
+        for layer in self.layers:
+            layer.draw(image, times, margin)
         if self._light_curve:
             image.mul_(1 + _trim(self._light, margin) * self._light_curve.at(times)[..., None, None])
         if self._shimmer:
@@ -145,13 +182,42 @@ class LayeredScene:
             image = torch.lerp(smooth(image), image, 1 + self._sharpening)
         return image.clamp_(min=0)
 
-    def flow(self, start: float, ends: Tensor) -> Tensor:
-        time = ends.new_full((1,), start)
-        flow = self.layers[0].flow(time, ends)
-        for layer in self.layers[1:]:
-            in_front = shrink(layer.render(time, 0)[:, 3:], FIELD_SCALE) > 0.4
-            flow = torch.where(in_front, layer.flow(time, ends), flow)
-        return flow
+    def motion(self, starts: Tensor, ends: Tensor) -> SceneMotion:
+        flows = behind = self.backdrop.flow(starts, ends, self.size)
+        order, (distinct, rows) = torch.zeros_like(flows[:, :1]), starts.unique(return_inverse=True)
+        for number, layer in enumerate(self.layers, 1):
+            in_front = (shrink(layer.opacity(distinct, self.size), FIELD_SCALE) > _LEAST_COVER)[rows]
+            flows = torch.where(in_front, layer.flow(starts, ends, self.size), flows)
+            order.masked_fill_(in_front, number)
+        return SceneMotion(flows, order, flows - behind)
+
+
+class SubjectScene(LayeredScene):
+    """Figures and small fast things before a backdrop, perhaps with a fence. Only an edited scene has overlays."""
+
+    def __init__(self, rng: Rng, photos: Sequence[Tensor], size: int, fastest: float, edited: bool) -> None:
+        super().__init__(rng, photos, size, (1.5, fastest), cut_outs=rng.chance(0.15))
+        self._sharpening = 0 if edited else self._sharpening  # it would reach across the edges of overlays
+        drift = -self._camera.at(torch.tensor([0.0, 1.0], device=rng.device)).diff(dim=0).mean((0, 2, 3))
+
+        def texture() -> np.ndarray:
+            return _texture(rng, photos, 64)[0].permute(1, 2, 0).contiguous().cpu().numpy()
+
+        # Without events, nothing could tell what happens between frames, so edited scenes move smoothly.
+        cast = Cast(rng, size, texture, complex(*drift.tolist()), erratic=not edited and rng.chance(0.6))
+        if rng.chance(0.2):  # out of focus, or as plain as a sky
+            soft = smooth_widely(self.backdrop.texture, rng.choice([2, 2, 4]))
+            self.backdrop.texture = torch.lerp(soft, soft.mean((2, 3), keepdim=True), rng.choice([0, 0, 0.8]))
+        if rng.chance(0.25):
+            colour = torch.lerp(_texture(rng, photos, size), rng.uniforms(1, 1, 1, 1), 0.8)
+            motions = [self._camera, Motion(rng, size, rng.log_uniform(0.3, fastest / 4) * rng.chance(0.5), 0.03)]
+            self.layers.append(_Layer(rng, torch.cat([colour, _fence(rng, size)], 1), size, motions, may_fade=False))
+        for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3])):
+            self.layers += cast.figure(fastest)
+        self.layers += [cast.projectile(fastest) for _ in range(rng.choice([0, 1, 1, 2, 3]))]
+        self.layers += [
+            make() for make, chance in ((cast.bars, 0.1), (cast.caption, 0.16)) if edited and rng.chance(chance)
+        ]
 
 
 class FootageScene:
@@ -163,12 +229,8 @@ class FootageScene:
 
     def __init__(self, rng: Rng, clip: Tensor, size: int, steps: int) -> None:
         self.steps, self.device = steps, rng.device
-        first = rng.randint(0, len(clip) - 4 * steps - 1)
-        clip = clip[first : first + 4 * steps + 1]
         side = min(size + 32, *clip.shape[2:])
-        corners = [tuple(rng.randint(0, extent - side) for extent in clip.shape[2:]) for _ in range(3)]
-        crops = [clip[..., top : top + side, left : left + side] for top, left in corners]
-        self.frames = max(crops, key=lambda crop: _activity(crop[3 * steps // 2], crop[5 * steps // 2]))
+        self.frames = busy_crop(rng, clip, 4 * steps + 1, side)
         self.direction = rng.choice([-1, 1])
         self.camera = Motion(rng, size, rng.log_uniform(0.5, 20) * rng.chance(0.6), 0.01)
         self.rest = pixel_grid(size, size, rng.device) + (side - size) // 2
@@ -180,9 +242,19 @@ class FootageScene:
         positions = _trim(enlarge(self.camera.at(times), FIELD_SCALE) + self.rest, margin)
         return sample(self.frames[index.cpu()].to(self.device) / 255, positions, "reflection")
 
-    def flow(self, start: float, ends: Tensor) -> None:
+    def motion(self, starts: Tensor, ends: Tensor) -> None:
         return None
 
 
-def _activity(first: Tensor, second: Tensor) -> float:
-    return float((first[1, ::4, ::4].float() - second[1, ::4, ::4]).abs().mean())
+def busy_crop(rng: Rng, clip: Tensor, count: int, side: int) -> Tensor:
+    """`count` frames of a clip, `side` pixels square, from the best of several places: where most moves."""
+
+    def crop() -> Tensor:
+        first, (top, left) = rng.randint(0, len(clip) - count), (rng.randint(0, n - side) for n in clip.shape[2:])
+        return clip[first : first + count, :, top : top + side, left : left + side]
+
+    def activity(frames: Tensor) -> float:
+        middle = frames[:, 1, side // 6 : -side // 6 : 4, side // 6 : -side // 6 : 4]
+        return float((middle[count * 3 // 8].float() - middle[count * 5 // 8]).square().mean())
+
+    return max((crop() for _ in range(5)), key=activity)

@@ -27,6 +27,7 @@ class SensorSettings:
     flicker: float = 0.0  # amplitude in log brightness
     flicker_rate: float = 3.3
     loss: float = 0.0  # the share of events that the readout drops
+    readout_rate: float = math.inf  # the most events per pixel that it passes on; a burst loses the rest
 
     @classmethod
     def draw(cls, rng: Rng, flawed: float) -> "SensorSettings":
@@ -46,6 +47,7 @@ class SensorSettings:
             flicker=rng.log_uniform(0.01, 0.1) * (rough and rng.chance(0.1)),
             flicker_rate=rng.uniform(1, 4),
             loss=rng.uniform(0, 0.4) * (rough and rng.chance(0.4)),
+            readout_rate=rng.log_uniform(0.5, 5) if rough and rng.chance(0.15) else math.inf,
         )
 
 
@@ -79,8 +81,9 @@ class Sensor:
         phase, pixel, brighter = (torch.cat(column) for column in zip(*parts, strict=True))
         self._seen, self._time = target, time
         order = phase.argsort()
-        if settings.loss:
-            order = order[self._rng.uniforms(len(order)) > settings.loss]
+        loss = max(settings.loss, 1 - settings.readout_rate * step * len(target) / max(len(order), 1))
+        if loss:
+            order = order[self._rng.uniforms(len(order)) > loss]
         pixel = pixel[order]
         return EventBlock(phase[order], pixel % self._width, pixel // self._width, brighter[order])
 

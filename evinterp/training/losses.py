@@ -14,12 +14,15 @@ def psnr(image: Tensor, truth: Tensor) -> Tensor:
     return -10 * (squared_error(image.clamp(0, 1), truth) + 1e-5).log10()
 
 
-def frame_loss(image: Tensor, truth: Tensor) -> Tensor:
+def frame_loss(image: Tensor, truth: Tensor, weight: Tensor | float = 1) -> Tensor:
     """Logs of the squared and the absolute error, so that easy and hard samples pull alike."""
-    absolute = (image - truth).abs().mean((1, 2, 3))
-    return 0.4 * (squared_error(image, truth) + 1e-4).log() + 0.2 * (absolute + 5e-3).log()
+    error = image - truth
+    weighted = error * weight
+    squared, absolute = (weighted * error).mean((1, 2, 3)), weighted.abs().mean((1, 2, 3))
+    return 0.4 * (squared + 1e-4).log() + 0.2 * (absolute + 5e-3).log()
 
 
-def flow_loss(flows: Tensor, truth: Tensor) -> Tensor:
+def flow_loss(flows: Tensor, truth: Tensor, weight: Tensor | float = 1) -> Tensor:
     """End-point error of stacked flows, softened so that hopeless pixels do not drown the others."""
-    return (length((flows - truth).unflatten(1, (-1, 2))) + 0.5).log().mean((1, 2, 3, 4))
+    errors = length((flows - truth).unflatten(1, (-1, 2)))[:, :, 0]
+    return ((errors + 0.5).log() * weight).mean((1, 2, 3))

@@ -19,6 +19,7 @@ from evinterp.ops.imaging import (
     squash,
     warp,
 )
+from evinterp.ops.motion_fields import affine_part
 
 
 def _knots(like: Tensor) -> Tensor:
@@ -30,18 +31,6 @@ def trajectory_from_neighbours(exposure: Exposure) -> tuple[Tensor, Tensor]:
     backward, forward = exposure.flows[:, None].split(2, 2)
     times = _knots(forward) * exposure.shutter[:, None]
     return (forward - backward) / 2 * times, (forward + backward) / 2 * times**2
-
-
-def affine_part(trajectory: Tensor, weight: Tensor) -> Tensor:
-    """The weighted least-squares affine motion at each knot."""
-    height, width = weight.shape[-2:]
-    place = (pixel_grid(height, width, trajectory.device) / max(height, width) - 0.5).flatten(2)
-    basis = torch.cat([place, torch.ones_like(place[:, :1])], 1)
-    with torch.autocast(trajectory.device.type, enabled=False):
-        weighted = basis * (weight / weight.sum((2, 3), keepdim=True)).flatten(2)
-        normal = weighted @ basis.mT + 1e-5 * torch.eye(3, device=trajectory.device)
-        parameters = normal.inverse() @ (weighted @ trajectory.flatten(1, 2).flatten(2).mT)
-        return (parameters.mT @ basis).view_as(trajectory)
 
 
 def settle_direction(trajectory: Tensor, exposure: Exposure) -> Tensor:

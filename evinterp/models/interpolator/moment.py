@@ -4,10 +4,7 @@ import torch
 from torch import Tensor
 
 from evinterp.models.interpolator.pair import Evidence, Pair, Window, lateness, pyramid
-from evinterp.ops.imaging import (
-    halve,
-    inside,
-)
+from evinterp.ops.imaging import enlarge, halve, inside, sample, targets
 
 MEMORY = 8  # channels that the refiner hands to the later stages
 
@@ -34,6 +31,14 @@ class Moment:
         """A frame's warped luma, and where the warp stayed inside the frame."""
         seen, positions = self.pair.warp_luma(side, flow, self.window, scale)
         return seen, inside(positions, self.pair.lumas[side][scale].shape)
+
+    def sources(self, flows: Tensor) -> list[Tensor]:
+        """Where each of the window's pixels lies in each frame."""
+        return [targets(flow, self.window.origin(1)) for flow in enlarge(flows, 4).split(2, 1)]
+
+    def warp(self, sources: list[Tensor]) -> tuple[Tensor, Tensor]:
+        first, second = (sample(key.image, each) for key, each in zip(self.pair.keys, sources, strict=True))
+        return first, second
 
     def event_residual(self, seen: Tensor, scale: int) -> Tensor:
         """How much brighter the events say this moment is than `seen`."""

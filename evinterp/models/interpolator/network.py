@@ -11,7 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from evinterp.models.interpolator.adapter import CameraAdapter
+from evinterp.models.interpolator.edges import EdgeSettler
 from evinterp.models.interpolator.event_flow import EventFlow, EventLock
+from evinterp.models.interpolator.event_search import EventSearch
+from evinterp.models.interpolator.layering import LayerChooser, Layering
+from evinterp.models.interpolator.matcher import Matcher, Matching
 from evinterp.models.interpolator.moment import Moment
 from evinterp.models.interpolator.pair import Evidence, KeyFrame, Pair, Window
 from evinterp.models.interpolator.refiner import Refiner
@@ -27,10 +31,19 @@ EVENT_FLOW_SCALES = (8, 4)
 
 @dataclass(frozen=True)
 class InterpolatorConfig:
-    """Each stage's width and its number of residual blocks. The defaults are the shipped sizes."""
+    """Each stage's width and its number of residual blocks. The defaults are the shipped sizes.
 
+    With no blocks, the matcher, the layers, the search, the edges or the adapter are left out.
+    """
+
+    matcher_width: int = 32
+    matcher_blocks: int = 0
     trajectory_width: int = 24
     trajectory_blocks: int = 1
+    layer_width: int = 32
+    layer_blocks: int = 0
+    search_width: int = 16
+    search_blocks: int = 0
     flow_width: int = 24
     flow_blocks: int = 2
     flow_levels: int = 1  # how many of EVENT_FLOW_SCALES are used
@@ -38,32 +51,46 @@ class InterpolatorConfig:
     refine_blocks: int = 2
     lock_width: int = 24
     lock_blocks: int = 1
+    edge_width: int = 24
+    edge_blocks: int = 0
     synthesis_width: int = 16
     synthesis_blocks: int = 1
     adapter_width: int = 32
-    adapter_blocks: int = 0  # none: only tuned weights have an adapter
+    adapter_blocks: int = 0  # only tuned weights have an adapter
 
 
 class Interpolation(NamedTuple):
     image: Tensor
     flows: list[Tensor]  # each stage's flows to frames 0 and 1, [batch, 4, h, w]
     warped: tuple[Tensor, Tensor]
+    layering: Layering | None
 
 
 class Interpolator(nn.Module):
     def __init__(self, config: InterpolatorConfig) -> None:
         super().__init__()
         self.config = config
+        self.matcher = Matcher(config.matcher_width, config.matcher_blocks) if config.matcher_blocks else None
         self.trajectory = TrajectoryChooser(config.trajectory_width, config.trajectory_blocks)
+        search = EventSearch(config.search_width, config.search_blocks) if config.search_blocks else None
+        self.layering = LayerChooser(config.layer_width, config.layer_blocks, search) if config.layer_blocks else None
         self.event_flows = nn.ModuleList(EventFlow(config.flow_width, config.flow_blocks, side) for side in (0, 1))
         self.refiner = Refiner(config.refine_width, config.refine_blocks)
         self.lock = EventLock(config.lock_width, config.lock_blocks)
+        self.edges = EdgeSettler(config.edge_width, config.edge_blocks) if config.edge_blocks else None
         self.synthesis = Synthesis(config.synthesis_width, config.synthesis_blocks)
         self.adapter = CameraAdapter(config.adapter_width, config.adapter_blocks) if config.adapter_blocks else None
 
     def prepare(self, start: KeyFrame, end: KeyFrame) -> Pair:
         """The work on two frames that every moment between them shares."""
-        return Pair(start, end)
+        return self.match(start, end)[0]
+
+    def match(self, start: KeyFrame, end: KeyFrame) -> tuple[Pair, Matching | None]:
+        """As `prepare`, with the matcher's workings for the loss."""
+        pair = Pair(start, end)
+        matching = self.matcher(pair) if self.matcher else None
+        pair.layers = matching.sides if matching else None
+        return pair, matching
 
     def forward(
         self, pair: Pair, time: Tensor, evidence: Evidence, window: Window, has_events: bool = True
@@ -74,16 +101,30 @@ class Interpolator(nn.Module):
         """
         moment = Moment(pair, time, evidence, window)
         stages = [self.trajectory(moment)]
+        layering, hints = None, torch.zeros_like(stages[0][:, :3])
+        if self.layering and pair.layers:
+            layering = self.layering(moment, pair.layers, stages[0], has_events)
+            hints = layering.hints
+            stages.append(layering.flows)
         if has_events:
-            sides = []
-            for estimator, flow in zip(self.event_flows, stages[0].split(2, 1), strict=True):
-                for scale in EVENT_FLOW_SCALES[: self.config.flow_levels]:
-                    flow = flow + enlarge(estimator(moment, shrink(flow, scale // 4), scale), scale // 2)
-                sides.append(flow)
-            stages.append(torch.cat(sides, 1))
-        flows, memory = self.refiner(moment, stages[-1])
+            stages.append(self._follow_events(moment, stages[-1]))
+        flows, memory = self.refiner(moment, stages[-1], hints)
         stages.append(flows)
         if has_events:
             stages.append(self.lock(moment, flows, memory))
-        image, warped = self.synthesis(moment, stages[-1], memory)
-        return Interpolation(image, stages, warped)
+        warped, stillness = moment.warp(moment.sources(stages[-1])), None
+        if self.edges and layering:
+            warped, stillness = self.edges(moment, stages[-1], memory, layering, warped)
+        image = self.synthesis(moment, *warped, memory)
+        if stillness is not None:
+            start, end = (window.crop(key.image) for key in pair.keys)
+            image = image.lerp(start.lerp(end, moment.lateness), stillness)
+        return Interpolation(image, stages, warped, layering)
+
+    def _follow_events(self, moment: Moment, flows: Tensor) -> Tensor:
+        sides = []
+        for estimator, flow in zip(self.event_flows, flows.split(2, 1), strict=True):
+            for scale in EVENT_FLOW_SCALES[: self.config.flow_levels]:
+                flow = flow + enlarge(estimator(moment, shrink(flow, scale // 4), scale), scale // 2)
+            sides.append(flow)
+        return torch.cat(sides, 1)

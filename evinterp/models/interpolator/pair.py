@@ -1,18 +1,22 @@
 """What the interpolator knows before any network runs: about a pair of frames, and about one moment."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from evinterp.ops.event_maps import EventMaps
-from evinterp.ops.imaging import halve, luma, sample, smooth, splat, targets, warp
+from evinterp.ops.imaging import halve, luma, sample, smooth, squash, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
+from evinterp.ops.motion_fields import carry
 from evinterp.ops.response import Response, fit_response
 
 SCALES = (1, 2, 4, 8)
 SIZE_MULTIPLE = 16
+_BRIGHTEST_BAR = 0.08  # black at video level 16, or with compression noise
+_SLIGHTEST_FLASH = 0.04  # in log luma; a wrong flow alone can suggest this much
 
 
 class Window(NamedTuple):
@@ -50,21 +54,59 @@ def pyramid(image: Tensor) -> dict[int, Tensor]:
     return levels
 
 
+class LayeredFlow(NamedTuple):
+    """What the matcher finds for one frame, at quarter size."""
+
+    flow: Tensor  # to the other frame
+    background: Tensor  # the same, for the scene's dominant motion
+    trust: Tensor  # the chance that the flow is right
+    visible: Tensor  # the chance that the other frame shows this cell
+    depth: Tensor  # from -5 to 5; higher is nearer
+
+
 class Pair:
     """Two frames, at times 0 and 1, and the work on them that every output frame shares."""
 
     def __init__(self, start: KeyFrame, end: KeyFrame) -> None:
         self.keys = start, end
         self.lumas = [pyramid(luma(key.image)) for key in self.keys]
+        self.layers: tuple[LayeredFlow, LayeredFlow] | None = None  # set by a network that has a matcher
+        self._gain = _exposure_gain(self.lumas[0][FLOW_SCALE], self.lumas[1][FLOW_SCALE], start.inward)
+        self.balanced_lumas = [pyramid(self._balanced(side, self.lumas[side][1])) for side in (0, 1)]
         self._motion = [
             torch.cat([key.inward * sign, (key.inward + key.outward) * key.has_neighbour], 1)
             for key, sign in zip(self.keys, (1, -1), strict=True)
         ]
         self._priority = [self._match_quality(side) for side in (0, 1)]
 
+    def _balanced(self, side: int, image: Tensor) -> Tensor:
+        """A frame at the exposure halfway between the two, clipped as the brighter one is: for matching only."""
+        gain = self._gain ** (0.5 - side)
+        return torch.minimum(image.detach() * gain, torch.minimum(gain, 1 / gain))
+
+    @cached_property
+    def colours(self) -> list[Tensor]:
+        """Both frames, balanced, at half size and in three channels."""
+        halves = [self._balanced(side, halve(key.image.detach())) for side, key in enumerate(self.keys)]
+        return [image.expand(-1, 3, -1, -1) for image in halves]
+
+    @cached_property
+    def change(self) -> Tensor:
+        """How much each pixel differs between the frames, from -1.5 to 1.5."""
+        start, end = (key.image.detach() for key in self.keys)
+        return squash((start - end).abs_().mean(1, keepdim=True), 0.015) - 1.5
+
+    @cached_property
+    def bars(self) -> Tensor:
+        """1 in the rows and columns that are black in both frames, from a border inwards."""
+        lit = (torch.maximum(self.lumas[0][1], self.lumas[1][1]).detach() > _BRIGHTEST_BAR).float()
+        lines = [(lit.amax(5 - axis, keepdim=True), axis) for axis in (2, 3)]
+        rows, columns = (line.cumsum(axis) * line.flip(axis).cumsum(axis).flip(axis) == 0 for line, axis in lines)
+        return (rows | columns).float()
+
     @torch.no_grad()
     def _match_quality(self, side: int) -> Tensor:
-        own, other = self.lumas[side][FLOW_SCALE], self.lumas[1 - side][FLOW_SCALE]
+        own, other = self.balanced_lumas[side][FLOW_SCALE], self.balanced_lumas[1 - side][FLOW_SCALE]
         error = smooth((own - warp(other, self.keys[side].inward / FLOW_SCALE)).abs())
         return 1 / (1 + (error * 40) ** 2)
 
@@ -73,19 +115,26 @@ class Pair:
 
         Where two parts land on one spot, the better match is taken to be in front.
         """
-        motion = self._motion[side]
-        travel = motion[:, :2] * ((time - side) / FLOW_SCALE)
-        sums, weights = splat(motion, travel, self._priority[side])
-        behind = warp(motion, -travel)
-        carried = (smooth(sums) + behind * 1e-3) / (smooth(weights) + 1e-3)
-        # Reading the field again at the origin that this implies restores the sub-pixel detail.
-        again = warp(motion, carried[:, :2] * ((side - time) / FLOW_SCALE))
-        return torch.lerp(carried, again, 1 / (1 + (again - carried)[:, :2].square().sum(1, keepdim=True)))
+        return carry(self._motion[side], time - side, self._priority[side])
 
     def warp_luma(self, side: int, flow: Tensor, window: Window, scale: int) -> tuple[Tensor, Tensor]:
-        """A frame's luma at 1/scale, warped by a flow in full-size pixels, and the positions read."""
+        """A frame's balanced luma at 1/scale, warped by a flow in full-size pixels, and the positions read."""
         positions = targets(flow.detach() / scale, window.origin(scale))
-        return sample(self.lumas[side][scale].detach(), positions), positions
+        return sample(self.balanced_lumas[side][scale], positions), positions
+
+
+@torch.no_grad()
+def _exposure_gain(start: Tensor, end: Tensor, flow: Tensor) -> Tensor:
+    """How much brighter a flash or a fade has made the second frame, [batch, 1, 1, 1]; 1 for a slight change."""
+    end = warp(end, flow / FLOW_SCALE)
+    ratios = ((end.clamp(min=0) + 0.005) / (start.clamp(min=0) + 0.005)).log()
+    # Black and clipped pixels say nothing about the gain.
+    usable = (torch.minimum(start, end) > 0.02) & (torch.maximum(start, end) < 0.9)
+    median = torch.zeros_like(ratios[..., :1, :1])
+    for spread in (1, 0.1, 0.03, 0.02):
+        weight = usable / ((ratios - median).abs() + spread)
+        median = (weight * ratios).mean((2, 3), keepdim=True) / (weight.mean((2, 3), keepdim=True) + 1e-3)
+    return (median * (median.abs() / _SLIGHTEST_FLASH - 1).clamp(0, 1)).exp()
 
 
 @dataclass(frozen=True)

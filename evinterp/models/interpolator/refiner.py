@@ -21,9 +21,9 @@ class Refiner(nn.Module):
 
     def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
-        self.trunk = Trunk(13, width, blocks, 12 + MEMORY, stride=2, context=24)
+        self.trunk = Trunk(13, width, blocks, 12 + MEMORY, stride=2, context=27)
 
-    def forward(self, moment: Moment, flows: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, moment: Moment, flows: Tensor, hints: Tensor) -> tuple[Tensor, Tensor]:
         """Quarter-size flows in; better ones and the memory out. Memory's first channel is visibility."""
         fine = enlarge(flows.detach(), 2)
         (first, within_first), (second, within_second) = (
@@ -51,6 +51,7 @@ class Refiner(nn.Module):
             squash(flow_high_pass, 1),
             squash(_spreading(flows.detach()), 1),
             moment.constants,
+            hints,
         ]
         gates, free, memory = self.trunk(features, context).split([8, 4, MEMORY], 1)
         together = shifts[:, :, 0].repeat(1, 1, 2, 1, 1)

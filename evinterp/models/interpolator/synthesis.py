@@ -10,10 +10,8 @@ from evinterp.ops.imaging import (
     halve,
     luma,
     pixel_shuffle,
-    sample,
     smooth,
     squash,
-    targets,
 )
 
 
@@ -24,12 +22,8 @@ class Synthesis(nn.Module):
         super().__init__()
         self.trunk = Trunk(7, width, blocks, 13, stride=2, context=MEMORY + 11)
 
-    def forward(self, moment: Moment, flows: Tensor, memory: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    def forward(self, moment: Moment, first: Tensor, second: Tensor, memory: Tensor) -> Tensor:
         evidence, window = moment.evidence, moment.window
-        first, second = (
-            sample(key.image, targets(flow, window.origin(1)))
-            for key, flow in zip(moment.pair.keys, enlarge(flows, 4).split(2, 1), strict=True)
-        )
         memory = enlarge(memory, 2)
         odds = moment.odds(memory)
         first_luma, second_luma = luma(first), luma(second)
@@ -70,11 +64,11 @@ class Synthesis(nn.Module):
         result = result.addcmul(smooth(event_residual), enlarge(broad / 2, 2)).addcmul(detail, enlarge(sharpen, 2))
         result = result.addcmul(evidence.misfit, enlarge(lean / 4, 2)).add(residual, alpha=0.03)
         if colour.shape[1] == 1:
-            return result, (first, second)
+            return result
         # Colour differences grow with brightness, though less than in proportion.
         own = luma(colour)
         gain = (result.clamp(min=0) + 0.3) / (own + 0.3)
-        return torch.addcmul(result - own * gain, colour, gain), (first, second)
+        return torch.addcmul(result - own * gain, colour, gain)
 
     def _read(self, features: list[Tensor], context: list[Tensor]) -> list[Tensor]:
         """Five half-size gates, then the full-size trust in the events and the residual."""

@@ -143,8 +143,6 @@ class RealPair:
             own(self.coverage[0]),
             zero.view(1, 1, 1) + self.time,
             truth,
-            zero,
-            zero,
         )
         return RealExample(example, Response(*(value[0] for value in self.response)), own(self.counts[0]))
 

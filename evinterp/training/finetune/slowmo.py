@@ -53,7 +53,7 @@ def with_adapter(network: Interpolator, recordings: Sequence[Recording]) -> Inte
 
 
 def _adapter_features(network: Interpolator, batch: RealExample) -> AdapterFeatures:
-    pair, evidence, window = prepare(batch.example, batch.response)
+    pair, evidence, window = prepare(network, batch.example, batch.response)
     drawn = network(pair, batch.example.time, evidence, window)
     return adapter_features(pair, window, evidence, drawn.image, drawn.warped, batch.counts)
 

@@ -52,7 +52,8 @@ def film(rng: Rng, scene: Scene, size: int) -> list[Example]:
     sides = [None if side == missing else (image, dense_flow(blurry, image)) for side, image in enumerate(neighbours)]
     believed = min(shutter * (1 + rng.gauss(0, 0.07) * rng.chance(0.6)), 1)
     exposure = _add_events(rng, frames_only(blurry, sides, believed), instants, margins.tolist())
-    flows = scene.flow(MIDDLE, MIDDLE + phases.new_tensor(KNOTS) * shutter)
+    motion = scene.motion(phases.new_full((len(KNOTS),), MIDDLE), MIDDLE + phases.new_tensor(KNOTS) * shutter)
+    flows = motion.flows if motion else None
     trajectory = torch.zeros_like(exposure.event_trajectory[0]) if flows is None else flows.flatten(0, 1)
     examples = []
     for _ in range(CROPS_PER_SCENE):
