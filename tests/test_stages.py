@@ -170,10 +170,11 @@ def test_a_gpu_that_cannot_compute_is_passed_over(clip, run, refusal, monkeypatc
     assert "no kernel image" in refusal("slowmo", "--frames", clip, "--device", "cuda", "-o", "other.mp4")
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_a_cpu_computes_in_float32(training):
+@pytest.mark.parametrize("training, has_bfloat16", [(False, True), (True, False), (True, True)])
+def test_a_cpu_draws_in_float32_and_trains_in_bfloat16_if_it_has_that(training, has_bfloat16, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
     with devices.precision(torch.device("cpu"), training):
-        assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.float32
+        assert ((torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.float32) != (training and has_bfloat16)
 
 
 def python(code, *arguments):

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from evinterp.models.checkpoints import Network
 from evinterp.simulation.rng import Rng
 from evinterp.training.loop import Scores
 from evinterp.training.pool import Pool
@@ -40,7 +41,7 @@ class SimulatedTask:
         self._pool = Pool(scenes.__next__, rng, reuse, max(4 * batch, POOL_PIXELS // size**2))
         self._held_out: list[Any] = []
 
-    def loss(self, network: Any) -> Tensor:
+    def loss(self, network: Network) -> Tensor:
         examples = self._pool.draw(self.batch)
         return self.recipe.supervised_loss(network, self.recipe.make_batch(self.rng, examples))
 
@@ -49,7 +50,7 @@ class SimulatedTask:
         groups = islice(made_ahead(make, VALIDATION_SEED, self._workers, self.rng.device), scenes)
         self._held_out = list(map(Random(VALIDATION_SEED).choice, groups))
 
-    def validate(self, network: Any) -> Scores:
+    def validate(self, network: Network) -> Scores:
         found = defaultdict[str, list[float]](list)
         for first in range(0, len(self._held_out), 8):
             for name, values in self.recipe.score(network, self._held_out[first : first + 8]).items():
