@@ -1,6 +1,6 @@
 """Simulated two-camera rigs whose true alignment is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -8,9 +8,11 @@ import cv2
 import numpy as np
 import torch
 
+from evinterp.alignment.geometry import pixel_centres
 from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
 from evinterp.media import DisplayInfo
+from evinterp.recording.tensors import EventTensors
 from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
@@ -27,14 +29,43 @@ def shift(x, y):
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1.0]])
 
 
+@dataclass(frozen=True)
+class Optics:
+    """A lens by the division model, which is not the model that evinterp fits."""
+
+    barrel: float = 0.0  # the share by which the corners are drawn in; negative for pincushion
+    centre: tuple = (0.0, 0.0)  # from the picture's, in widths and heights
+
+    def undistorted(self, points, size):
+        centre = np.array(size[::-1]) * np.add(self.centre, 0.5)
+        squared = np.square(points - centre).sum(-1, keepdims=True) / (np.square(size).sum() / 4)
+        return centre + (points - centre) / (1 - self.barrel * squared)
+
+    def distorted(self, points, size):
+        centre = np.array(size[::-1]) * np.add(self.centre, 0.5)
+        squared = np.square(points - centre).sum(-1, keepdims=True) / (np.square(size).sum() / 4)
+        return centre + (points - centre) * 2 / (1 + np.sqrt((1 + 4 * self.barrel * squared).clip(0)))
+
+    def film(self, world, size, to_view=None, parallax=(0, 0)):
+        """A function from a time to the picture through this lens."""
+        if not self.barrel:
+            return lambda time: world.at(time, to_view, size, parallax)
+        places = self.undistorted(pixel_centres(size), size).astype(np.float32)
+        low = np.floor(places.min((0, 1))) - 2
+        wide = tuple((places.max((0, 1)) - low + 4).astype(int)[::-1].tolist())
+        to_wide = shift(*-low) @ (np.eye(3) if to_view is None else to_view)
+        return lambda time: cv2.remap(world.at(time, to_wide, wide, parallax), places - low, None, cv2.INTER_CUBIC)
+
+
 class World:
     """A hand-held camera on a textured wall, with a disc moving in front. Time is in frame periods."""
 
-    def __init__(self, seed, size, speed=1.0):
+    def __init__(self, seed, size, speed=1.0, disc_radius=40):
         random = np.random.default_rng(seed)
         self.size, self.unit = size, max(size) / 320
-        self.wall, self.disc = dead_leaves(seed, 640, 640), dead_leaves(seed + 10**6, 96, 96)
-        self.mask = cv2.circle(np.zeros((96, 96), np.uint8), (48, 48), 40, 255, -1)
+        half = disc_radius + 8
+        self.wall, self.disc = dead_leaves(seed, 640, 640), dead_leaves(seed + 10**6, 2 * half, 2 * half)
+        self.mask = cv2.circle(np.zeros((2 * half, 2 * half), np.uint8), (half, half), disc_radius, 255, -1)
         self.rates = np.exp(random.uniform(np.log(0.03), np.log(0.9), (5, 8)))
         self.swings = (
             speed
@@ -44,17 +75,22 @@ class World:
         )
         self.phases = random.uniform(0, 2 * np.pi, (5, 8))
 
-    def at(self, time, to_view=None, size=None):
+    def at(self, time, to_view=None, size=None, parallax=(0, 0)):
+        """`parallax` displaces the disc, in frame pixels."""
+        image, disc, mask = self.layers(time, to_view, size, parallax)
+        return cv2.copyTo(disc, mask.view(np.uint8), image)
+
+    def layers(self, time, to_view=None, size=None, parallax=(0, 0)):
+        """The wall, the disc, and where the disc is."""
         x, y, turn, disc_x, disc_y = (self.swings * np.sin(self.rates * time + self.phases)).sum(1)
         size = (size or self.size)[::-1]
         camera = np.array([[np.cos(turn), -np.sin(turn), x], [np.sin(turn), np.cos(turn), y], [0, 0, 1]])
         camera = shift(self.size[1] / 2, self.size[0] / 2) @ np.diag([self.unit, self.unit, 1]) @ camera
-        camera = camera if to_view is None else to_view @ camera
-        image = cv2.warpPerspective(self.wall, camera @ shift(-320, -320), size, borderMode=cv2.BORDER_REFLECT)
-        disc, mask = (
-            cv2.warpPerspective(part, camera @ shift(disc_x - 48, disc_y - 48), size) for part in (self.disc, self.mask)
-        )
-        return cv2.copyTo(disc, (mask > 127).view(np.uint8), image)
+        to_view, half = np.eye(3) if to_view is None else to_view, len(self.mask) / 2
+        wall = cv2.warpPerspective(self.wall, to_view @ camera @ shift(-320, -320), size, borderMode=cv2.BORDER_REFLECT)
+        near = to_view @ shift(*parallax) @ camera @ shift(disc_x - half, disc_y - half)
+        disc, mask = (cv2.warpPerspective(part, near, size) for part in (self.disc, self.mask))
+        return wall, disc, mask > 127
 
 
 def write_video(path, images, rate=30, codec="h264", crf=18, display=None):
@@ -62,6 +98,14 @@ def write_video(path, images, rate=30, codec="h264", crf=18, display=None):
         images, Fraction(rate), display or DisplayInfo()
     )
     return path
+
+
+def sampled_places(recording):
+    """The event coordinates from which the networks' maps are read, for each frame pixel; NaN beyond the sensor."""
+    view, (height, width) = EventTensors(recording, torch.device("cpu")).view, recording.frames.size
+    x, y = torch.from_numpy(pixel_centres(view.size) * view.cell).unbind(2)
+    read = view.to_frames(torch.stack([x, y, torch.ones_like(x)])[:, None])[:, 0, :height, :width]
+    return torch.where(read[2] > 0.999, read[:2], torch.nan).permute(1, 2, 0).numpy()
 
 
 @dataclass
@@ -83,6 +127,10 @@ class Rig:
     threshold: float = 0.2
     speed: float = 1.0
     steps: int = 5
+    frame_lens: Optics = Optics()
+    sensor_lens: Optics = Optics()
+    parallax: tuple = (0.0, 0.0)  # how far the sensor sees the disc displaced against the wall, in frame pixels
+    disc_radius: int = 40  # in 320ths of the frames' longer side
 
     @classmethod
     def draw(cls, seed):
@@ -110,6 +158,27 @@ class Rig:
             steps=4,
         )
 
+    @classmethod
+    def draw_distorted(cls, seed):
+        """Either lens or both, from 10% of pincushion to 20% of barrel, up to 5% of the picture off centre."""
+        random = np.random.default_rng([seed, 1])
+        lenses = {
+            name: Optics(random.choice([1, 1, -0.5]) * random.uniform(0.04, 0.2), tuple(random.uniform(-0.05, 0.05, 2)))
+            for name in (["sensor_lens"], ["frame_lens"], ["sensor_lens", "frame_lens"])[seed % 3]
+        }
+        return replace(cls.draw(seed), **lenses)
+
+    @classmethod
+    def draw_two_depths(cls, seed):
+        """A large disc, with a parallax of 0.5 to 2.5% of the frames' longer side."""
+        rig, random = cls.draw(seed), np.random.default_rng([seed, 2])
+        length, angle = random.uniform(0.005, 0.025) * max(rig.frame_size), random.uniform(0, 2 * np.pi)
+        parallax = length * np.cos(angle), length * np.sin(angle)
+        return replace(rig, parallax=parallax, disc_radius=int(random.integers(45, 75)))
+
+    def world(self, seed=None):
+        return World(self.seed if seed is None else seed, self.frame_size, self.speed, self.disc_radius)
+
     @property
     def to_sensor(self):
         (height, width), (rows, columns), angle = self.frame_size, self.sensor_size, np.radians(self.roll)
@@ -133,14 +202,13 @@ class Rig:
 
     def write(self, folder: Path, events_seed=None, filmed_from=0):
         """The video and the events. The options make them unrelated: another world, or another time."""
-        world, to_sensor = World(self.seed, self.frame_size, self.speed), self.to_sensor
-        video = write_video(folder / "in.mp4", (world.at(filmed_from + index) for index in range(self.frames)))
-        world = world if events_seed is None else World(events_seed, self.frame_size, self.speed)
+        world = self.world()
+        filmed = self.frame_lens.film(world, self.frame_size)
+        video = write_video(folder / "in.mp4", (filmed(filmed_from + index) for index in range(self.frames)))
+        world = world if events_seed is None else self.world(events_seed)
+        watched = self.sensor_lens.film(world, self.sensor_size, self.to_sensor, self.parallax)
         times = np.arange(0, self.lead + self.frames - 1 + self.tail, 1 / self.steps)
-        shots = (
-            Shot(START_US + round(time * self.period_us), 0, world.at(time - self.lead, to_sensor, self.sensor_size))
-            for time in times
-        )
+        shots = (Shot(START_US + round(time * self.period_us), 0, watched(time - self.lead)) for time in times)
         settings = SensorSettings(self.threshold, 1.1, mismatch=0.1, noise_rate=0.5, hot_pixels=3, hot_rate=2000)
         blocks = (
             item for item in watch(shots, settings, Rng(self.seed, torch.device("cpu"))) if not isinstance(item, Shot)
@@ -152,15 +220,17 @@ class Rig:
         )
         return video, folder / "events.h5"
 
+    def misplacement(self, found, parallax=(0, 0)):
+        """For every frame pixel's `found` place on the sensor, its error in frame pixels; NaN outside the view."""
+        ideal = self.frame_lens.undistorted(pixel_centres(self.frame_size), self.frame_size) + parallax
+        true = self.sensor_lens.distorted(cv2.perspectiveTransform(ideal, self.to_sensor), self.sensor_size)
+        seen = self.sensor_lens.undistorted(np.nan_to_num(found).astype(float), self.sensor_size)
+        back = cv2.perspectiveTransform(seen, np.linalg.inv(self.to_sensor)) - parallax
+        error = self.frame_lens.distorted(back, self.frame_size) - pixel_centres(self.frame_size)
+        shared = ((true >= 0) & (true < self.sensor_size[::-1]) & np.isfinite(found)).all(2)
+        return np.where(shared, np.linalg.norm(error, axis=2), np.nan)
+
     def errors(self, recording):
         """The mean error in frame pixels where both cameras see, and the worst in time, in periods."""
-        height, width = self.frame_size
-        points = np.stack(np.meshgrid(np.linspace(0, width - 1, 24), np.linspace(0, height - 1, 24)), -1).reshape(
-            1, -1, 2
-        )
-        seen = cv2.perspectiveTransform(points, self.to_sensor)
-        shared = ((seen >= 0) & (seen < self.sensor_size[::-1])).all(2)
-        back = cv2.perspectiveTransform(seen, np.linalg.inv(recording.geometry.matrix))
-        return np.linalg.norm(back - points, axis=2)[shared].mean(), np.abs(
-            recording.frames.times_us - self.times_us
-        ).max() / self.period_us
+        pixels = np.nanmean(self.misplacement(recording.geometry.on_sensor(pixel_centres(self.frame_size))))
+        return pixels, np.abs(recording.frames.times_us - self.times_us).max() / self.period_us

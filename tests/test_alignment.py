@@ -41,7 +41,7 @@ def assert_aligned(rig, *files, **options):
     ids=["mirrored and early", "turned and late", "exchanged and slowed", "drifting"],
 )
 def test_rigs_are_found(rig, tmp_path):
-    assert_aligned(rig, *rig.write(tmp_path), capture_fps=rig.capture_fps)
+    assert assert_aligned(rig, *rig.write(tmp_path), capture_fps=rig.capture_fps).geometry.lens is None
 
 
 def test_two_cameras_beat_one_and_leave_no_seam(files):
@@ -119,7 +119,7 @@ def test_calibration_format_1_opens(tmp_path):
     }
     Path("old.json").write_text(json.dumps(stored), "utf-8-sig")
     Calibration.load(Path("old.json")).save(Path("new.json"))
-    assert json.loads(Path("new.json").read_text()) == stored
-    Path("old.json").write_text(json.dumps(stored | {"evinterp_calibration": 2}))
+    assert json.loads(Path("new.json").read_text()) == stored | {"evinterp_calibration": 2, "lens": None}
+    Path("old.json").write_text(json.dumps(stored | {"evinterp_calibration": 3}))
     with pytest.raises(EvinterpError, match="newer"):
         Calibration.load(Path("old.json"))

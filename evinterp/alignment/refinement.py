@@ -13,6 +13,8 @@ from evinterp.events.stream import EventStream
 MIDDLE_SIZE, FINE_SIZE = 160, 480
 STEPS = 16  # offsets tried per frame period
 LARGEST_DRIFT = 5e-3
+_LENS_PLAN = {MIDDLE_SIZE // 2: (10, 1e-4), MIDDLE_SIZE: (5, 1e-5), FINE_SIZE: (3, 1e-5)}  # size: steps, stiffness
+_LENS_GAIN = 0.003  # in correlation; without distortion, a lens gains a tenth of this, or a third on real sensors
 _MOST_RECENTRINGS = 5
 _FEWEST_FOR_DRIFT = 60  # over fewer pairs, no real clock drifts by as much as the estimate scatters
 
@@ -67,6 +69,21 @@ class Refinement:
             sums = matcher.event_sums(clock, precise=size >= MIDDLE_SIZE)
             geometry = matcher.improved(geometry, sums, steps, stiffness=0.1 if size < MIDDLE_SIZE else 1e-3)
         return Fit(clock, geometry, matcher.agreement(geometry, sums))
+
+    def lens(self, clock: Clock, geometry: Geometry, size: int = FINE_SIZE) -> Geometry:
+        """Adds a lens to a fitted homography and refits both, if that is clearly better at `size`."""
+        pairs, distorted = busiest(clock.shared(self.video, self.stream), 16), geometry
+        for each, (steps, stiffness) in _LENS_PLAN.items():
+            matcher = self._matcher(pairs, geometry, each)
+            if min(matcher.grid.size) < 2:
+                return geometry
+            sums = matcher.event_sums(clock, precise=each >= MIDDLE_SIZE)
+            start = replace(distorted, lens=distorted.lens or matcher.neutral_lens(geometry))
+            distorted = matcher.improved(start, sums, steps, stiffness)
+            if each >= size:
+                break
+        without, with_lens = (matcher.agreement(each, sums).correlation for each in (geometry, distorted))
+        return distorted if with_lens > without + _LENS_GAIN else geometry
 
     def offset(self, fit: Fit, refit: bool, spread: bool = False) -> Fit:
         """Climbs to the best offset. `refit` fits each one's geometry, as offset and shift trade off in a pan."""

@@ -117,7 +117,7 @@ class Solver:
         return fit.agreement.correlation * len(fit.clock.shared(self.video, self.stream)) ** 0.05
 
     def _finished(self, fit: Fit, near: Clock | None, refit: bool) -> Fit | None:
-        if not _peaked(fit, self.video.period_us):
+        if not (peaked := _peaked(fit, self.video.period_us)):
             if near is None:
                 raise Unaligned("the motion is so steady that a delay cannot be told from a shift")
             fit = replace(fit, clock=near)
@@ -125,12 +125,17 @@ class Solver:
             fit = self.refine.offset(replace(fit, clock=self.refine.drift(fit)), refit, spread=True)
         if not fit.clock.shared(self.video, self.stream):
             return None
-        geometry = (
-            self.refine.geometry(fit.clock, fit.geometry, {MIDDLE_SIZE: 3, FINE_SIZE: 4}, True).geometry
-            if refit
-            else fit.geometry
-        )
-        fit = replace(self.refine.geometry(fit.clock, geometry, {MIDDLE_SIZE: 0}, spread=True), curve=fit.curve)
+        if refit:
+            geometry = self.refine.geometry(fit.clock, fit.geometry, {MIDDLE_SIZE: 3, FINE_SIZE: 4}, True).geometry
+            fit = replace(fit, geometry=self.refine.lens(fit.clock, geometry))
+            if fit.geometry.lens and peaked:  # a delay may have stood in for some of the distortion
+                fit = self.refine.offset(fit, refit, spread=True)
+                if not fit.clock.shared(self.video, self.stream):
+                    return None
+                fit = replace(
+                    fit, geometry=self.refine.geometry(fit.clock, fit.geometry, {FINE_SIZE: 3}, True).geometry
+                )
+        fit = replace(self.refine.geometry(fit.clock, fit.geometry, {MIDDLE_SIZE: 0}, spread=True), curve=fit.curve)
         return fit if _convincing(fit) and (near is not None or self._in_step(fit)) else None
 
     def _in_step(self, fit: Fit) -> bool:
@@ -160,6 +165,10 @@ class Solver:
             fit = replace(given, curve=fit.curve)
         if may_move and fit.clock.shared(self.video, self.stream):
             moved = self.refine.geometry(fit.clock, geometry, {2 * THUMBNAIL: 3, MIDDLE_SIZE: 3}, spread=True)
-            if moved.agreement.correlation > fit.agreement.correlation + 0.04:
+            distorted = self.refine.lens(fit.clock, moved.geometry, MIDDLE_SIZE)
+            best = (
+                self.refine.geometry(fit.clock, distorted, {MIDDLE_SIZE: 0}, spread=True) if distorted.lens else moved
+            )
+            if best.agreement.correlation > fit.agreement.correlation + 0.04:
                 return self._finished(self.refine.offset(moved, refit=True), clock, refit=True) or fit
         return fit

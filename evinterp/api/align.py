@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from evinterp.alignment.calibration import Calibration
+from evinterp.alignment.geometry import Geometry, pixel_centres, projected
 from evinterp.alignment.signals import EventGrid, scaling
 from evinterp.api.pictures import plot, save_picture, side_by_side, with_events
 from evinterp.errors import EvinterpError
@@ -64,16 +65,15 @@ def _picture(take: Take) -> np.ndarray:
     index, grid = shared[len(shared) // 2], EventGrid(stream, 640)
     image, (height, width) = next(frames.read(index, index + 1)), frames.size
 
-    def overlay(time: float, to_sensor: np.ndarray) -> np.ndarray:
+    def overlay(time: float, geometry: Geometry) -> np.ndarray:
         sums = grid.between(time - half, time + half)
-        return with_events(
-            image, cv2.warpPerspective(sums, np.linalg.inv(grid.from_sensor @ to_sensor), (width, height))
-        )
+        cells = projected(geometry.on_sensor(pixel_centres(frames.size)), grid.from_sensor)
+        return with_events(image, cv2.remap(sums, cells, None, cv2.INTER_LINEAR))
 
-    stretched = scaling(stream.facts.size[1] / width, stream.facts.size[0] / height)
+    stretched = Geometry(scaling(stream.facts.size[1] / width, stream.facts.size[0] / height))
     panels = {
         "before": overlay(stream.facts.span_us[0] + times[index] - times[0], stretched),
-        "after": overlay(times[index], take.recording.geometry.matrix),
+        "after": overlay(times[index], take.recording.geometry),
     }
     if take.fit and take.fit.curve:
         points = [((offset - take.fit.clock.offset_us) / 1e3, score) for offset, score in take.fit.curve]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from evinterp.ops.imaging import inside, pixel_grid, resize, sample
 
@@ -54,7 +55,8 @@ class SensorView:
     """How a sensor's coordinates lie on the frames.
 
     `to_sensor` is a homography from frame pixels to event coordinates; None means that they are the
-    same. `pitch` is the distance between sensor pixels where coordinates are fractional.
+    same. `pitch` is the distance between sensor pixels where coordinates are fractional. `distortion` is
+    added to the homography's result: [rows, columns, 2], evenly spaced from the frames' first pixel to their last.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class SensorView:
         device: torch.device,
         to_sensor: Tensor | None = None,
         pitch: float | None = None,
+        distortion: Tensor | None = None,
     ) -> None:
         self.pitch = pitch
         # Splatting with a tent as wide as the pitch covers the plane evenly; a narrower one leaves a grid.
@@ -74,12 +77,14 @@ class SensorView:
         self._positions: Tensor | None = None
         self._filtered_size = self.size
         if to_sensor is not None or self.size != frame_size:
-            self._place(frame_size, torch.eye(3) if to_sensor is None else to_sensor)
+            self._place(frame_size, torch.eye(3) if to_sensor is None else to_sensor, distortion)
 
-    def _place(self, frame_size: tuple[int, int], to_sensor: Tensor) -> None:
+    def _place(self, frame_size: tuple[int, int], to_sensor: Tensor, distortion: Tensor | None) -> None:
         pixels = torch.cat([pixel_grid(*frame_size, self.device), self.coverage], 1)
         projected = torch.einsum("ij,bjhw->bihw", to_sensor.to(pixels), pixels)
         positions = projected[:, :2] / projected[:, 2:] / self.cell
+        if distortion is not None:
+            positions += self._in_cells(distortion)
         self.coverage = inside(positions, torch.Size(self.size))
         density = float(to_sensor[:2, :2].det().abs().sqrt() / to_sensor[2, 2].abs()) / self.cell
         if density > 1.4:  # reading a much finer grid point by point would skip most of its events
@@ -87,6 +92,11 @@ class SensorView:
             ratio = torch.tensor([self._filtered_size[i] / self.size[i] for i in (1, 0)]).view(1, 2, 1, 1)
             positions = (positions + 0.5) * ratio.to(positions) - 0.5
         self._positions = positions
+
+    def _in_cells(self, moves: Tensor) -> Tensor:
+        """A mesh of moves in event coordinates, as one for each frame pixel."""
+        planes = moves.to(self.coverage).permute(2, 0, 1)[None].contiguous() / self.cell
+        return F.interpolate(planes, self.coverage.shape[2:], mode="bilinear", align_corners=True)
 
     def to_frames(self, maps: Tensor) -> Tensor:
         """Resamples [count, 1, h, w] from the sensor's grid to the frames'."""

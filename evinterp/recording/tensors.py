@@ -64,9 +64,12 @@ class EventTensors:
         facts, size = self.stream.facts, recording.frames.size
         to_sensor = recording.geometry.to_sensor
         same_grid = to_sensor is None and facts.pitch is None and facts.size == size
-        matrix = None if to_sensor is None else torch.tensor(to_sensor, dtype=torch.float32)
+        matrix, distortion = (
+            None if each is None else torch.tensor(each, dtype=torch.float32)
+            for each in (to_sensor, recording.geometry.distortion(padded_size(size)))
+        )
         self.view = SensorView(
-            padded_size(size), padded_size(size) if same_grid else facts.size, device, matrix, facts.pitch
+            padded_size(size), padded_size(size) if same_grid else facts.size, device, matrix, facts.pitch, distortion
         )
         if facts.pitch is not None and to_sensor is None:  # remapped events may fill only part of the frame
             outline = cv2.convexHull(np.argwhere(facts.activity)[:, ::-1].astype(np.int32))
