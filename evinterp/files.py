@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+from typing_extensions import TypeIs
+
 from evinterp.errors import EvinterpError
 
 PathLike = str | os.PathLike[str]
@@ -21,8 +23,12 @@ _PLAYLISTS = {
 }
 
 
+def is_path(given: object) -> TypeIs[PathLike]:
+    return isinstance(given, str | os.PathLike)
+
+
 def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
-    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(each) for each in given]
+    return [Path(given)] if is_path(given) else [Path(each) for each in given]
 
 
 def check_input(path: Path) -> None:
@@ -57,20 +63,22 @@ class Output:
     It never replaces an input, and without `overwrite` it replaces nothing, not even what appears during the run.
     """
 
-    def __init__(self, path: Path, inputs: Iterable[Path], overwrite: bool, folder: bool = False) -> None:
-        self.path, self.folder, self._may_replace = path, folder, overwrite
+    def __init__(
+        self, path: Path, inputs: Iterable[Path], overwrite: bool, folder: bool = False, option: str = "--output"
+    ) -> None:
+        self.path, self.folder, self._may_replace, self._option = path, folder, overwrite, option
         # Links and `..` are resolved once, so that the place checked is the place written.
         self._target = target = Path(os.path.realpath(path))
         self.protect(inputs)
         with self._reporting():
             if target.exists() and not (target.is_dir() if folder else target.is_file()):
                 kind = "a folder" if target.is_dir() else "a file" if target.is_file() else "a device or pipe"
-                raise EvinterpError(f"{path}: is {kind}; name a {'folder' if folder else 'file'} with --output")
+                raise EvinterpError(f"{path}: is {kind}; name a {'folder' if folder else 'file'} with {option}")
             if os.path.lexists(target) and not overwrite and not (target.is_dir() and not any(target.iterdir())):
-                raise EvinterpError(f"{path}: already exists; pass --overwrite or choose another --output")
+                raise EvinterpError(f"{path}: already exists; pass --overwrite or choose another {self._option}")
             home = next(each for each in (self._home, *self._home.parents) if each.exists())
         if not home.is_dir() or not os.access(home, os.W_OK):
-            raise EvinterpError(f"{path}: cannot write in {home}; choose another --output")
+            raise EvinterpError(f"{path}: cannot write in {home}; choose another {self._option}")
 
     def protect(self, inputs: Iterable[Path], images: Iterable[Path] = ()) -> None:
         """Refuses to replace any of these files, or to add a picture among `images`, which are a recording's frames."""
@@ -79,12 +87,14 @@ class Output:
             for source in (*inputs, *images):
                 places = {source, *Path(os.path.realpath(source)).parents, source.parent} if self.folder else {source}
                 if any(_same(self._target, place) for place in places):
-                    raise EvinterpError(f"{self.path}: this would replace the input {source}; choose another --output")
+                    raise EvinterpError(
+                        f"{self.path}: this would replace the input {source}; choose another {self._option}"
+                    )
         if self._target.suffix.lower() == ".png":
             for folder in {image.parent for image in images}:
                 if _same(self._target.parent, folder):
                     raise EvinterpError(
-                        f"{self.path}: would become one of the frames in {folder}; choose an --output elsewhere"
+                        f"{self.path}: would become one of the frames in {folder}; choose another {self._option}"
                     )
 
     @contextmanager
@@ -150,7 +160,7 @@ class Output:
         except OSError as error:
             raise EvinterpError(
                 f"{self.path}: could not be written ({error.strerror or error}); "
-                "check the name and the free space, or choose another --output"
+                f"check the name and the free space, or choose another {self._option}"
             ) from error
 
 

@@ -52,6 +52,17 @@ class SoundSource:
 
 
 @dataclass(frozen=True)
+class Original:
+    """The video file that frames come from, for the tracks and tags that an output may keep."""
+
+    path: Path
+    sounds: dict[int, SoundSource]  # by the index of their stream
+    steady_clock: bool  # whether its packets' stamps are on the frames' clock throughout
+    rate: Fraction  # of its stored frames
+    start_s: float  # of its first frame
+
+
+@dataclass(frozen=True)
 class Frames:
     """A sequence of upright images, read on demand.
 
@@ -66,7 +77,7 @@ class Frames:
     rate: Fraction | None = None  # as the file states it
     display: DisplayInfo = DisplayInfo()
     timed: bool = True  # False for images whose times are only assumed
-    sound: SoundSource | None = None  # on the clock of `times_us`
+    original: Original | None = None
     fields: int = 1  # 2 where these images, and `rate`, are the fields of an interlaced file's frames
     has_alpha: bool = False  # only where some pixel is not opaque
     notes: list[str] = field(default_factory=list)  # reading adds to them, as damage shows only then
@@ -79,6 +90,11 @@ class Frames:
 
     def __len__(self) -> int:
         return len(self.times_us)
+
+    @property
+    def sound(self) -> SoundSource | None:
+        """The first track, on the clock of `times_us`."""
+        return next(iter(self.original.sounds.values()), None) if self.original else None
 
     @property
     def has_sound(self) -> bool:

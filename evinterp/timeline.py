@@ -1,10 +1,12 @@
 """Which moment each output frame shows. A position is a time in input frames: 2.5 is between 2 and 3."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Sequence
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import overload
 
 import numpy as np
@@ -18,15 +20,16 @@ HIGHEST_RATE = 1000
 LONGEST_GAP = 1000  # in frame periods
 JITTER = 0.25  # stamps this close to an even spacing, in periods, count as even
 DEFAULT_RATE = Fraction(30)
+LATEST_TIME_S = 1e7
 
 
 def parse_number(option: str, value: Number, low: float, high: float) -> Fraction:
     """An exact number from 8, 2.5 or 30000/1001."""
     try:
         number = Fraction(value) if "/" in str(value) else Fraction(repr(float(value)))
-    except (ValueError, ZeroDivisionError):
+    except (ValueError, TypeError, ZeroDivisionError):
         number = None
-    if number is None or not low <= number <= high:
+    if number is None or not Fraction(str(low)) <= number <= high:
         raise EvinterpError(f"{option} {value}: give a number from {low:g} to {high:g}, such as 8, 2.5 or 30000/1001")
     return number.limit_denominator(100_000)
 
@@ -36,6 +39,20 @@ def parse_rate(option: str, value: Number, highest: float = HIGHEST_RATE) -> Fra
     rate = parse_number(option, value, 0.01, highest)
     ntsc = Fraction(round(rate * Fraction(1001, 1000)) * 1000, 1001)
     return ntsc if rate.denominator > 1 and abs(ntsc - rate) < rate / 100_000 else rate
+
+
+def parse_time(option: str, value: Number, signed: bool = False) -> float:
+    """Seconds, from 62.5, 1:02.5 or 0:01:02.5."""
+    if match := re.fullmatch(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,6}):([0-5]?\d(?:\.\d*)?)", str(value).strip()):
+        seconds = 3600 * int(match[1] or 0) + 60 * int(match[2]) + float(match[3])
+    else:
+        try:
+            seconds = float(value)
+        except (ValueError, TypeError, OverflowError):
+            seconds = math.nan
+    if not -LATEST_TIME_S * signed <= seconds <= LATEST_TIME_S:
+        raise EvinterpError(f"{option} {value}: give seconds from 0 to {LATEST_TIME_S:g}, such as 62.5 or 1:02.5")
+    return seconds
 
 
 class Timeline:
@@ -63,20 +80,26 @@ class Timeline:
 
     def positions(self, factor: Fraction, count: int, lead: int = 0) -> "Positions":
         """The position of each output frame, `lead` of which come before the first input frame."""
-        return Positions(self, factor, range(-lead, count - lead))
+        return Positions(partial(self.position, factor=factor), range(-lead, count - lead), len(self.times_us))
 
     def position(self, step: int, factor: Fraction) -> float:
         """The position after so many steps of a period over `factor`."""
-        periods = float(step / factor)
-        return periods if self.even else self._position(periods * self.period_us, min(0.04, 0.25 / factor))
+        return self.position_after(float(step / factor), min(0.04, 0.25 / factor))
 
-    def _position(self, elapsed_us: float, snap: float) -> float:
+    def position_after(self, periods: float, snap: float) -> float:
+        """Among uneven frames, one that is within `snap` periods is taken as it is."""
+        return periods if self.even else self.position_at(periods * self.period_us, snap * self.period_us)
+
+    def position_at(self, elapsed_us: float, snap_us: float) -> float:
+        """The inverse of `elapsed_us`."""
+        if len(self._elapsed) == 1:
+            return elapsed_us / self.period_us
         within = min(max(elapsed_us, 0), self._elapsed[-1])
         index = min(int(np.searchsorted(self._elapsed, within, "right")) - 1, len(self._elapsed) - 2)
         start, end = self._elapsed[index : index + 2]
         position = float(index + (within - start) / (end - start) + (elapsed_us - within) / self.period_us)
         nearest = min(max(round(position), 0), len(self._elapsed) - 1)
-        return float(nearest) if abs(self._elapsed[nearest] - elapsed_us) < snap * self.period_us else position
+        return float(nearest) if abs(self._elapsed[nearest] - elapsed_us) < snap_us else position
 
     def elapsed_us(self, position: float) -> float:
         """The time from the first frame to a position, which may lie outside the frames."""
@@ -87,11 +110,11 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Positions(Sequence[float]):
-    """Evenly timed positions, worked out when asked for, since a job may have billions."""
+    """Increasing positions, worked out when asked for, since a job may have billions."""
 
-    timeline: Timeline
-    factor: Fraction
+    position: Callable[[int], float]
     steps: range
+    input_count: int
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -103,13 +126,24 @@ class Positions(Sequence[float]):
     def __getitem__(self, index: int | slice) -> "float | Positions":
         if isinstance(index, slice):
             return replace(self, steps=self.steps[index])
-        return self.timeline.position(self.steps[index], self.factor)
+        return self.position(self.steps[index])
 
     def belonging_to(self, frames: range) -> range:
         """Which of these a range of input frames accounts for. Neighbouring ranges share none and skip none."""
         unled = replace(self, steps=range(len(self)))
-        stop = len(self) if frames.stop == len(self.timeline.times_us) else bisect_left(unled, frames.stop)
-        part = range(bisect_left(unled, frames.start), stop)
+        stop = len(self) if frames.stop == self.input_count else bisect_left(unled, frames.stop)
+        part = range(bisect_left(unled, frames.start) if frames.start else 0, stop)
         if not part:
             raise EvinterpError("no output frame falls between --start and --end; widen the range")
         return part
+
+    def runs(self, part: range, longest_step: float) -> Iterator[range]:
+        """`part`, split wherever the next position is further on than `longest_step`."""
+        first = index = part.start
+        while index < part.stop:
+            beyond = bisect_right(self, self[index] + longest_step, index, part.stop)
+            if beyond == part.stop or beyond == index + 1:
+                yield range(first, beyond)
+                first = index = beyond
+            else:
+                index = beyond - 1

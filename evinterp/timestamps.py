@@ -115,11 +115,15 @@ def describe_span(start_us: float, end_us: float) -> str:
     return f"from {start_us / 1e6:.6f} to {end_us / 1e6:.6f} s"
 
 
-def read_times(path: Path) -> TimeList:
-    """A table with a time, or the two ends of an exposure, in each row; or one row of times."""
+def check_list(path: Path) -> None:
     check_input(path)
     if path.is_dir() or path.stat().st_size > LARGEST_LIST:
         raise EvinterpError(f"{path}: not a text file of at most {LARGEST_LIST >> 20} MB; give one time per line")
+
+
+def read_times(path: Path) -> TimeList:
+    """A table with a time, or the two ends of an exposure, in each row; or one row of times."""
+    check_list(path)
     with reading(path):
         table = Table(path)
         if not table.numeric:

@@ -99,7 +99,9 @@ def test_missing_and_bad_packets_are_silence(fault):
 
     path = remux(with_beeps("a.mkv", 25, [0.2, 0.8], "aac"), "b.mkv", change, "audio")
     assert beep_times(heard(open_frames(path))) == pytest.approx([0.2, 0.8], abs=0.003)
-    assert any("damaged sound" in note for note in evinterp.slowmo(path, factor=1).notes) == (fault == "garbage")
+    assert any("damaged sound" in note for note in evinterp.slowmo(path, factor=1, fps=20).notes) == (
+        fault == "garbage"
+    )
 
 
 def test_one_stamp_far_ahead_silences_nothing():

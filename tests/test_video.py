@@ -121,9 +121,10 @@ def test_sound_keeps_its_pitch_and_its_place(options, seconds, onset):
     with_tone("in.mp4", [flat((9, 9, 9), size=(16, 16))] * 20)
     with av.open(str(evinterp.slowmo("in.mp4", **options).output)) as video:
         samples = np.concatenate([frame.to_ndarray()[0] for frame in video.decode(audio=0)])
-    assert len(samples) / 48_000 == pytest.approx(seconds, abs=0.05)
-    assert np.argmax(np.abs(samples) > 0.2) / 48_000 == pytest.approx(onset, abs=0.12 * onset)
-    assert np.abs(np.fft.rfft(samples, 48_000 * 4)).argmax() / 4 == pytest.approx(440, abs=8)
+        rate = video.streams.audio[0].codec_context.sample_rate
+    assert len(samples) / rate == pytest.approx(seconds, abs=0.05)
+    assert np.argmax(np.abs(samples) > 0.2) / rate == pytest.approx(onset, abs=0.12 * onset)
+    assert np.abs(np.fft.rfft(samples, rate * 4)).argmax() / 4 == pytest.approx(440, abs=8)
     assert not open_frames(evinterp.slowmo("in.mp4", output="mute.mp4", factor=1, audio=False).output).has_sound
 
 

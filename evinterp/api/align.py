@@ -13,7 +13,7 @@ from evinterp.alignment.signals import EventGrid, scaling
 from evinterp.api.pictures import plot, save_picture, side_by_side, with_events
 from evinterp.errors import EvinterpError
 from evinterp.files import Output, PathLike
-from evinterp.recording.inputs import InputOptions, Inputs
+from evinterp.recording.inputs import EventInput, FrameInput, InputOptions, Inputs
 from evinterp.recording.opening import open_take
 from evinterp.recording.pairing import Take
 
@@ -30,8 +30,8 @@ class Alignment:
 
 
 def align(
-    frames: PathLike,
-    events: PathLike,
+    frames: FrameInput,
+    events: EventInput,
     output: PathLike | None = None,
     *,
     overwrite: bool = False,

@@ -21,6 +21,7 @@ from evinterp.inference.networks import Networks
 from evinterp.media import DisplayInfo
 from evinterp.recording.inputs import Inputs
 from evinterp.recording.opening import open_recording
+from evinterp.retiming import Timing
 from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
@@ -107,7 +108,7 @@ def demo(
         recording = open_recording(Inputs(events=path))
         assert recording.events
         grid = EventGrid(recording.events, max(SIZE))
-        drawing, shown = Drawing(Fraction(FACTOR), grain=False), range(PERIODS)
+        drawing, shown = Drawing(Timing(Fraction(FACTOR)), grain=False), range(PERIODS)
         results = [
             slowmo_job(each, shown, networks, drawing).images() for each in (recording.without_events(), recording)
         ]

@@ -21,7 +21,7 @@ from evinterp.inference.networks import Networks, Weights
 from evinterp.inference.pipelines import event_tensors, sharp_motion, slow_motion
 from evinterp.inference.pixels import encode
 from evinterp.models.checkpoints import check_network_name
-from evinterp.recording.inputs import InputOptions, Inputs
+from evinterp.recording.inputs import EventInput, FrameInput, InputOptions, Inputs
 from evinterp.recording.opening import open_recording
 from evinterp.recording.recording import Recording
 
@@ -43,8 +43,8 @@ class Evaluation:
 
 @reporting_memory()
 def evaluate(
-    frames: PathLike | None = None,
-    events: PathLike | None = None,
+    frames: FrameInput | None = None,
+    events: EventInput | None = None,
     output: PathLike | None = None,
     *,
     model: str = "slowmo",

@@ -1,26 +1,27 @@
-"""What `slowmo` and `deblur` share: from files to a file, or to a stream of arrays."""
+"""Runs one take's job, into a file or as a stream of arrays."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
-from evinterp.files import PathLike
+from evinterp.api.request import Request
+from evinterp.errors import EvinterpError
+from evinterp.files import Output, PathLike
 from evinterp.inference.devices import reporting_memory
 from evinterp.inference.jobs import Job
-from evinterp.inference.networks import Networks, Weights
-from evinterp.recording.inputs import Inputs
+from evinterp.inference.schedule import Schedule
+from evinterp.moments import write_moments
 from evinterp.recording.opening import open_with_range
-from evinterp.recording.recording import Recording
-from evinterp.timeline import HIGHEST_RATE, Number, Timeline, parse_rate
 from evinterp.video.sound import Sound
+from evinterp.video.tracks import Kept
 from evinterp.video.writer import Destination
 
 Progress = Callable[[int, int], None]  # frames done, and in all
-MakeJob = Callable[[Recording, range, Networks], Job]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Summary:
     device: str
     seconds: float
     notes: list[str]
+    speed: float | None  # against the input's; a ramp's mean; None for listed times
+    times: np.ndarray = field(repr=False, compare=False)  # of each frame, in seconds on the video's clock
+    event_times_us: np.ndarray | None = field(repr=False, compare=False)  # on the events' clock
 
 
 @dataclass(frozen=True)
@@ -40,46 +44,91 @@ class Writing:
     """The user's word on the output."""
 
     output: PathLike | None
-    label: str  # ends the default name
+    save_times: PathLike | None
     overwrite: bool
-    fps: Number | None
     codec: str | None
     crf: int | None
     audio: bool
 
 
-@reporting_memory()
-def stream(make_job: MakeJob, inputs: Inputs, weights: Weights, device: str) -> Iterator[np.ndarray]:
-    inputs.check()
-    networks = Networks(weights, device)
-    # Unchanged frames are still in use by later ones, and the caller may write to them.
-    return map(np.copy, make_job(*open_with_range(inputs), networks).images())
+class FrameStream(Iterator[np.ndarray]):
+    """Frames that are drawn as they are read. Their times are known beforehand."""
+
+    def __init__(self, job: Job) -> None:
+        self._schedule, self._images = job.schedule, job.images()
+
+    def __next__(self) -> np.ndarray:
+        return np.copy(next(self._images))  # unchanged frames are still in use by later ones
+
+    @property
+    def times(self) -> np.ndarray:
+        return self._schedule.times
+
+    @property
+    def event_times_us(self) -> np.ndarray | None:
+        return self._schedule.event_times_us
 
 
 @reporting_memory()
-def write(
-    make_job: MakeJob, inputs: Inputs, weights: Weights, device: str, writing: Writing, progress: Progress | None
-) -> Summary:
+def stream(request: Request) -> FrameStream:
+    return FrameStream(request.job(*open_with_range(request.inputs)))
+
+
+@reporting_memory()
+def write_take(request: Request, writing: Writing, progress: Progress | None) -> Summary:
     started = time.monotonic()
-    inputs.check()
-    networks, stem = Networks(weights, device), f"{inputs.stem}-{writing.label}"
-    read = [*inputs.paths, *networks.files]
-    destination = Destination.plan(writing.output, stem, read, writing.overwrite, writing.codec, writing.crf)
-    rate = None if writing.fps is None else parse_rate("--fps", writing.fps)
-    recording, shown = open_with_range(inputs)
-    recording.protect_from(destination.output)
-    job, playback, timeline = make_job(recording, shown, networks), recording.playback, recording.timeline
-    own_rate = Timeline(playback.times_us, playback.rate).rate if playback.timed else timeline.rate
-    rate = rate or min(own_rate / playback.fields, Fraction(HIGHEST_RATE))
-    sound = None
-    if writing.audio and playback.sound:
-        delay = (job.start - timeline.elapsed_us(shown.start) / timeline.period_us) / own_rate
-        sound = Sound(playback.sound, playback.times_us[shown.start] / 1e6 + delay, float(rate / own_rate / job.factor))
-    count, encoding, notes = destination.write(
-        _reported(job.images(), job.count, progress), rate, playback.display, sound
+    destination = Destination.plan(
+        writing.output, request.stem, request.paths, writing.overwrite, writing.codec, writing.crf
     )
-    seconds, notes = time.monotonic() - started, job.all_notes() + notes
-    return Summary(destination.path, count, rate, encoding, job.mode(), str(networks.device), seconds, notes)
+    time_list = _time_list(writing, request, destination)
+    recording, shown = open_with_range(request.inputs)
+    recording.protect_from(destination.output, *filter(None, [time_list]))
+    job = request.job(recording, shown)
+    schedule, sound = job.schedule, _sound(job.schedule, shown, writing.audio)
+    images = _reported(job.images(), len(schedule), progress)
+    count, encoding, notes = destination.write(images, schedule.rate, recording.playback.display, sound)
+    if time_list:
+        with time_list.staged() as draft:
+            write_moments(draft, schedule.times, schedule.event_times_us)
+    return Summary(
+        destination.path,
+        count,
+        schedule.rate,
+        encoding,
+        job.mode(),
+        str(request.networks.device),
+        time.monotonic() - started,
+        job.all_notes() + notes,
+        schedule.speed,
+        schedule.times,
+        schedule.event_times_us,
+    )
+
+
+def _time_list(writing: Writing, request: Request, destination: Destination) -> Output | None:
+    if writing.save_times is None:
+        return None
+    path = Path(writing.save_times)
+    if os.path.realpath(path) == os.path.realpath(destination.path):
+        raise EvinterpError(f"{path}: named by both --output and --save-times; give the times a name such as times.csv")
+    return Output(path, request.paths, writing.overwrite, option="--save-times")
+
+
+def _sound(schedule: Schedule, shown: range, wanted: bool) -> Sound | Kept | None:
+    """What goes into the file beside the pictures."""
+    recording, input_time, speed = schedule.recording, schedule.input_time, schedule.speed
+    playback, timeline = recording.playback, recording.timeline
+    if input_time is None or speed is None or playback.original is None:
+        return None
+    # Counted from the first frame shown, since the events' clock and the file's may part over a long take.
+    shown_s = timeline.elapsed_us(shown.start) / timeline.period_us / recording.clock.rate
+    first_s = input_time(0)
+    start_s = float(playback.times_us[shown.start] / 1e6 + first_s - shown_s)
+    if schedule.factor and speed == 1:
+        return Kept(playback.original, start_s, float(len(schedule) / schedule.rate), wanted)
+    if not wanted or playback.sound is None:
+        return None
+    return Sound(playback.sound, start_s, lambda seconds: input_time(seconds) - first_s)
 
 
 def _reported(frames: Iterator[np.ndarray], count: int, progress: Progress | None) -> Iterator[np.ndarray]:

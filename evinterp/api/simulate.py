@@ -18,7 +18,7 @@ from evinterp.recording.opening import open_recording
 from evinterp.recording.tensors import to_tensor
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import Sensor, SensorSettings
-from evinterp.timeline import parse_number
+from evinterp.timeline import Number, parse_number
 
 START_US = 1_700_000_000_000_000  # cameras stamp from the Unix epoch
 
@@ -63,8 +63,8 @@ def simulate(
     refractory: float = 0.0,
     seed: int = 0,
     capture_fps: float | str | None = None,
-    start: float | None = None,
-    end: float | None = None,
+    start: Number | None = None,
+    end: Number | None = None,
     overwrite: bool = False,
     device: str = "auto",
     progress: Callable[[int, int], None] | None = None,

@@ -19,7 +19,7 @@ from evinterp.inference.networks import Networks, Weights
 from evinterp.models.checkpoints import SomeNetwork, check_network_name, read_header
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.interpolator.network import Interpolator
-from evinterp.recording.inputs import InputOptions, Inputs
+from evinterp.recording.inputs import EventInput, FrameInput, InputOptions, Inputs
 from evinterp.recording.opening import RECORDING_SUFFIXES, open_recording
 from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import to_images
@@ -55,8 +55,8 @@ def train(
     recordings: PathLike | Sequence[PathLike] = (),
     output: PathLike | None = None,
     *,
-    frames: PathLike | None = None,
-    events: PathLike | None = None,
+    frames: FrameInput | None = None,
+    events: EventInput | None = None,
     model: str = "slowmo",
     minutes: float | None = None,
     steps: int | None = None,

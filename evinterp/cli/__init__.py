@@ -11,6 +11,7 @@ import typer
 
 from evinterp import __version__
 from evinterp.cli import align, deblur, demo, evaluate, info, pretrain, simulate, slowmo, train
+from evinterp.cli.help import GroupedCommand
 from evinterp.cli.reporting import guarded
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -25,7 +26,7 @@ for command in (
     demo.demo,
     pretrain.pretrain,
 ):
-    app.command("eval" if command is evaluate.evaluate else None)(guarded(command))
+    app.command("eval" if command is evaluate.evaluate else None, cls=GroupedCommand)(guarded(command))
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_TOP_PAD = -1, -3, -2
 

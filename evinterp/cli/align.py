@@ -1,18 +1,17 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 import evinterp
 from evinterp.cli import options
 from evinterp.cli.reporting import say, say_notes
 
 
 def align(
-    frames: Annotated[Path, Option(metavar="VIDEO", help="A video, or a folder of images.")],
-    events: Annotated[Path, Option(metavar="FILE", help="An event recording of the same take.")],
+    frames: Annotated[Path, options.input_option(metavar="VIDEO", help="A video, or a folder of images.")],
+    events: Annotated[Path, options.input_option(metavar="FILE", help="An event recording of the same take.")],
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="The JSON file to write; a PNG goes beside it.")
+        Path | None,
+        options.output_option("--output", "-o", metavar="FILE", help="The JSON file to write; a PNG goes beside it."),
     ] = None,
     overwrite: options.Overwrite = False,
     timestamps: options.Timestamps = None,

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import evinterp
 from evinterp.cli import options
@@ -14,18 +14,25 @@ def deblur(
     ],
     events: options.Events = None,
     factor: Annotated[
-        str | None, Option(metavar="N", help="Output frames per input frame.  [default: 1; 7 with --extrapolate]")
+        str | None,
+        options.time_option(metavar="N", help="Output frames per input frame.  [default: 1; 7 with --extrapolate]"),
     ] = None,
+    speed: options.Speed = None,
+    at: options.At = None,
+    fps: options.Fps = None,
     extrapolate: Annotated[
-        bool, Option("--extrapolate", help="Add the frames before the first and after the last mid-exposure.")
+        bool,
+        options.time_option("--extrapolate", help="Add the frames before the first and after the last mid-exposure."),
     ] = False,
     shutter: Annotated[
-        float | None, Option(metavar="DEGREES", help="The shutter angle.  [default: read or estimated]")
+        float | None, options.picture_option(metavar="DEGREES", help="The shutter angle.  [default: read or estimated]")
     ] = None,
-    exposure: Annotated[float | None, Option(metavar="MS", help="The exposure time, in place of --shutter.")] = None,
+    exposure: Annotated[
+        float | None, options.picture_option(metavar="MS", help="The exposure time, in place of --shutter.")
+    ] = None,
     output: options.VideoOutput = None,
     overwrite: options.Overwrite = False,
-    fps: options.Fps = None,
+    save_times: options.SaveTimes = None,
     codec: options.Codec = None,
     crf: options.Crf = None,
     audio: options.Audio = True,
@@ -49,11 +56,14 @@ def deblur(
             frames=frames,
             events=events,
             factor=factor,
+            speed=speed,
+            at=at,
             extrapolate=extrapolate,
             shutter=shutter,
             exposure=exposure,
             output=output,
             overwrite=overwrite,
+            save_times=save_times,
             fps=fps,
             codec=codec,
             crf=crf,

@@ -21,7 +21,7 @@ def evaluate(
     ] = None,
     as_json: options.Json = False,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="The comparison picture, a PNG file.")
+        Path | None, options.output_option("--output", "-o", metavar="FILE", help="The comparison picture, a PNG file.")
     ] = None,
     overwrite: options.Overwrite = False,
     timestamps: options.Timestamps = None,

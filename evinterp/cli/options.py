@@ -1,51 +1,80 @@
 """Options that mean the same in every command that has them."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-Frames = Annotated[Path | None, Option("--frames", metavar="VIDEO", help="A video, or a folder of images.")]
+# Options under each heading of `--help`.
+input_option = partial(Option, rich_help_panel="Input")
+time_option = partial(Option, rich_help_panel="Time")
+picture_option = partial(Option, rich_help_panel="Picture")
+output_option = partial(Option, rich_help_panel="Output")
+alignment_option = partial(Option, rich_help_panel="Two cameras")
+
+Frames = Annotated[Path | None, input_option("--frames", metavar="VIDEO", help="A video, or a folder of images.")]
 Events = Annotated[
     Path | None,
-    Option("--events", metavar="FILE", help="An event recording. One that holds frames is enough by itself."),
+    input_option("--events", metavar="FILE", help="An event recording. One that holds frames is enough by itself."),
 ]
-Timestamps = Annotated[
-    Path | None, Option(metavar="FILE", help="One mid-exposure time per frame, on the events' clock.")
+Camera = Annotated[str | None, input_option(metavar="NAME", help="Which camera, in a file that holds several.")]
+Start = Annotated[
+    str | None, input_option(metavar="TIME", help="Begin this long after the first frame: seconds, or [h:]m:s.")
 ]
-Calibration = Annotated[Path | None, Option(metavar="FILE", help="What `evinterp align` saved for this rig.")]
-Align = Annotated[bool, Option("--align/--no-align", help="Find or check timing and geometry; or trust the inputs.")]
-Offset = Annotated[
-    float | None, Option(metavar="SECONDS", help="About how long after the first event the first frame comes.")
-]
+End = Annotated[str | None, input_option(metavar="TIME", help="Stop this long after the first frame.")]
 CaptureFps = Annotated[
-    str | None, Option(metavar="RATE", help="The rate that the video was shot at, if it plays at another.")
+    str | None, input_option(metavar="RATE", help="The rate that the video was shot at, if it plays at another.")
 ]
-Camera = Annotated[str | None, Option(metavar="NAME", help="Which camera, in a file that holds several.")]
-Start = Annotated[float | None, Option(metavar="SECONDS", help="Begin this long after the first frame.")]
-End = Annotated[float | None, Option(metavar="SECONDS", help="Stop this long after the first frame.")]
+
+Timestamps = Annotated[
+    Path | None, alignment_option(metavar="FILE", help="One mid-exposure time per frame, on the events' clock.")
+]
+Calibration = Annotated[Path | None, alignment_option(metavar="FILE", help="What `evinterp align` saved for this rig.")]
+Align = Annotated[
+    bool, alignment_option("--align/--no-align", help="Find or check timing and geometry; or trust the inputs.")
+]
+Offset = Annotated[
+    float | None,
+    alignment_option(metavar="SECONDS", help="About how long after the first event the first frame comes."),
+]
+
+Speed = Annotated[
+    str | None,
+    time_option(metavar="S", help="Playback speed, in place of --factor; or a ramp of TIME:S, as 0:1,1.2:1,1.4:0.1."),
+]
+At = Annotated[Path | None, time_option(metavar="FILE", help="Draw exactly the times listed, in seconds.")]
+Fps = Annotated[str | None, time_option(metavar="RATE", help="The rate to play at.  [default: the input's]")]
+
+Cuts = Annotated[
+    bool, picture_option("--cuts/--no-cuts", help="Draw nothing across scene cuts, and replace repeated frames.")
+]
+Grain = Annotated[
+    bool, picture_option("--grain/--no-grain", help="Give new frames as much grain as the input frames have.")
+]
 
 VideoOutput = Annotated[
-    str | None, Option("--output", "-o", metavar="PATH", help="A video file or, ending in /, a folder of PNG files.")
+    str | None,
+    output_option("--output", "-o", metavar="PATH", help="A video file or, ending in /, a folder of PNG files."),
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output.")]
-Fps = Annotated[str | None, Option(metavar="RATE", help="The rate to play at.  [default: the input's]")]
-Codec = Annotated[str | None, Option(metavar="NAME", help="h264, hevc, av1, prores or ffv1.  [default: h264]")]
-Crf = Annotated[int | None, Option(help="The encoder's quality; lower is better.")]
-Audio = Annotated[bool, Option("--audio/--no-audio", help="Keep the sound, stretched to the new length.")]
-Cuts = Annotated[bool, Option("--cuts/--no-cuts", help="Draw nothing across scene cuts, and replace repeated frames.")]
-Grain = Annotated[bool, Option("--grain/--no-grain", help="Give new frames as much grain as the input frames have.")]
+Overwrite = Annotated[bool, output_option("--overwrite", help="Replace an existing output.")]
+SaveTimes = Annotated[Path | None, output_option(metavar="FILE", help="Write each output frame's time, as CSV.")]
+Codec = Annotated[str | None, output_option(metavar="NAME", help="h264, hevc, av1, prores or ffv1.  [default: h264]")]
+Crf = Annotated[int | None, output_option(help="The encoder's quality; lower is better.")]
+Audio = Annotated[bool, output_option("--audio/--no-audio", help="Keep the sound, stretched to the new length.")]
+Json = Annotated[bool, output_option("--json", help="Print JSON.")]
+Resume = Annotated[bool, output_option("--resume", help="Continue the run that was writing this output.")]
+WeightsOutput = Annotated[
+    Path | None, output_option("--output", "-o", metavar="FILE", help="The safetensors file to write.")
+]
 
 Weights = Annotated[
     list[Path] | None, Option(metavar="FILE", help="Tuned weights. Repeatable; the last for each network counts.")
 ]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print errors only.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Model = Annotated[str, Option(metavar="NAME", help="The network: slowmo or deblur.")]
 Minutes = Annotated[float | None, Option(help="How long to train.  [default: 10, without --steps]")]
 Steps = Annotated[int | None, Option(help="How many steps to train.")]
 Seed = Annotated[int, Option(min=0, max=2**31, help="Seeds every random choice.")]
-Resume = Annotated[bool, Option("--resume", help="Continue the run that was writing this output.")]
-WeightsOutput = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="The safetensors file to write.")]

@@ -89,6 +89,9 @@ def say_summary(summary: "Summary", quiet: bool) -> None:
         f"s on {summary.device}.",
         quiet,
     )
+    if summary.speed is not None and summary.encoding != "PNG":
+        length = float(summary.frames / summary.fps)
+        say(f"Speed: {summary.speed:.4g}x, so {length * summary.speed:.2f} s of input play for {length:.2f} s.", quiet)
     say(f"Mode: {summary.mode}.", quiet)
 
 

@@ -10,7 +10,9 @@ from evinterp.cli.reporting import frame_progress, say, say_notes
 
 def simulate(
     video: Annotated[Path, Argument(help="A video, best at a high frame rate, or a folder of images.")],
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="An .aedat4 or .h5 file.")] = None,
+    output: Annotated[
+        Path | None, options.output_option("--output", "-o", metavar="FILE", help="An .aedat4 or .h5 file.")
+    ] = None,
     keep_every: Annotated[int, Option(metavar="N", help="Store every Nth frame; all of them make events.")] = 1,
     threshold: Annotated[float, Option(help="The change of log brightness that fires an event.")] = 0.2,
     mismatch: Annotated[float, Option(help="The thresholds' relative spread between pixels.")] = 0.05,

@@ -1,7 +1,5 @@
 from typing import Annotated
 
-from typer import Option
-
 import evinterp
 from evinterp.cli import options
 from evinterp.cli.reporting import frame_progress, say_summary
@@ -10,11 +8,19 @@ from evinterp.cli.reporting import frame_progress, say_summary
 def slowmo(
     frames: options.Frames = None,
     events: options.Events = None,
-    factor: Annotated[str, Option(metavar="N", help="Output frames per input frame; may be fractional.")] = "8",
-    extrapolate: Annotated[bool, Option("--extrapolate", help="Continue the motion past the last frame.")] = False,
+    factor: Annotated[
+        str | None,
+        options.time_option(metavar="N", help="Output frames per input frame; may be fractional.  [default: 8]"),
+    ] = None,
+    speed: options.Speed = None,
+    at: options.At = None,
+    fps: options.Fps = None,
+    extrapolate: Annotated[
+        bool, options.time_option("--extrapolate", help="Continue the motion past the last frame.")
+    ] = False,
     output: options.VideoOutput = None,
     overwrite: options.Overwrite = False,
-    fps: options.Fps = None,
+    save_times: options.SaveTimes = None,
     codec: options.Codec = None,
     crf: options.Crf = None,
     audio: options.Audio = True,
@@ -38,9 +44,12 @@ def slowmo(
             frames=frames,
             events=events,
             factor=factor,
+            speed=speed,
+            at=at,
             extrapolate=extrapolate,
             output=output,
             overwrite=overwrite,
+            save_times=save_times,
             fps=fps,
             codec=codec,
             crf=crf,

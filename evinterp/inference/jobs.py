@@ -1,24 +1,27 @@
 """Slow-motion and deblurring jobs: which frames to draw, and what to say about them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from fractions import Fraction
 
 import numpy as np
 
 from evinterp.errors import EvinterpError
+from evinterp.inference.devices import reporting_memory
 from evinterp.inference.exposures import Exposures
 from evinterp.inference.frame import Frame
 from evinterp.inference.grain import add_grain
 from evinterp.inference.networks import Networks
-from evinterp.inference.pipelines import event_tensors, restored, sharp_motion, slow_motion
+from evinterp.inference.pipelines import event_tensors, restored, sharp_drafts, sharp_motion, slow_motion
 from evinterp.inference.pixels import encode
 from evinterp.inference.runtime import Runtime
+from evinterp.inference.schedule import Schedule
 from evinterp.inference.shutter import measure_shutter
 from evinterp.models.deblurrer.shutter import ShutterReader
 from evinterp.recording.recording import Recording
-from evinterp.timeline import LARGEST_FACTOR, Number, parse_number
+from evinterp.retiming import Timing
+from evinterp.timeline import parse_number
 
+LONGEST_STEP = 8  # in input frames; over more, starting the stages anew is quicker than passing the frames through
 LONG_EXPOSURE = 0.4  # of the period
 LONG_EXPOSURE_US = 8000  # below this, blur is slight however much of the period it is
 
@@ -27,18 +30,10 @@ LONG_EXPOSURE_US = 8000  # below this, blur is slight however much of the period
 class Drawing:
     """The options that `slowmo` and `deblur` share."""
 
-    factor: Fraction
+    timing: Timing
     extrapolate: bool = False
     cuts: bool = True
     grain: bool = True
-
-    @classmethod
-    def checked(cls, factor: Number, extrapolate: bool, cuts: bool, grain: bool) -> "Drawing":
-        return cls(parse_number("--factor", factor, 1, LARGEST_FACTOR), extrapolate, cuts, grain)
-
-    def factor_for(self, recording: Recording) -> Fraction:
-        """`factor` counts stored frames, each of which may be read as two fields."""
-        return self.factor / recording.frames.fields
 
 
 @dataclass(frozen=True)
@@ -107,22 +102,29 @@ class Tally:
 class Job:
     """`images` runs the networks as it is read; `mode` and `all_notes` are final after that."""
 
-    recording: Recording
-    frames: Iterator[Frame]
+    schedule: Schedule
+    draw: Callable[[range], Iterator[Frame]]  # a stretch of the schedule's positions
     runtime: Runtime
-    count: int
-    factor: Fraction
-    start: Fraction  # the first frame's time, in periods from the recording's first
+    grain: bool
     notes: list[str]
     exposures_with_events: tuple[int, int] | None = None  # and in all, where frames are restored
     tally: Tally = field(default_factory=Tally)
 
-    def images(self) -> Iterator[np.ndarray]:
+    @property
+    def recording(self) -> Recording:
+        return self.schedule.recording
+
+    def images(self, wanted: slice = slice(None)) -> Iterator[np.ndarray]:
+        """Any stretch of the output has the frames that the whole has there."""
+
         def finish(frame: Frame) -> np.ndarray:
             self.tally.add(frame)
             return encode(frame, self.runtime)
 
-        return map(finish, self.frames)
+        for run in self.schedule.positions.runs(self.schedule.part[wanted], LONGEST_STEP):
+            with reporting_memory():
+                frames = self.draw(run)
+            yield from map(finish, add_grain(frames, self.runtime) if self.grain else frames)
 
     def mode(self) -> str:
         used, total = self.exposures_with_events or (len(self.tally.with_events), len(self.tally.drawn))
@@ -142,34 +144,35 @@ class Job:
 
 def slowmo_job(recording: Recording, shown: range, networks: Networks, drawing: Drawing) -> Job:
     """The output frames that belong to the `shown` input frames."""
-    timeline, factor, exposures = recording.timeline, drawing.factor_for(recording), recording.frames.exposures_us
-    positions = timeline.positions(factor, timeline.count(factor, through_last_period=True))
-    part, notes = positions.belonging_to(shown), list(networks.notes)
-    frames = slow_motion(recording, networks, positions[part.start : part.stop], drawing.extrapolate, drawing.cuts)
-    frames = add_grain(frames, networks.runtime) if drawing.grain else frames
+    schedule, notes = Schedule.of(recording, shown, drawing.timing, through_last_period=True), list(networks.notes)
+    exposures = recording.frames.exposures_us
     usual = 0 if exposures is None else np.median(exposures)
-    if usual > max(LONG_EXPOSURE * timeline.period_us, LONG_EXPOSURE_US):
+    if usual > max(LONG_EXPOSURE * recording.timeline.period_us, LONG_EXPOSURE_US):
+        option = f" --factor {drawing.timing.factor}" if drawing.timing.factor else ""
         notes.append(
             f"exposures last {usual / 1e3:.0f} ms, so motion is blurred; "
-            f"`evinterp deblur --factor {drawing.factor}` gives sharp slow motion"
+            f"`evinterp deblur{option}` gives sharp slow motion"
         )
-    return Job(recording, frames, networks.runtime, len(part), factor, part.start / factor, notes)
+
+    def draw(run: range) -> Iterator[Frame]:
+        positions = schedule.positions[run.start : run.stop]
+        return slow_motion(recording, networks, positions, drawing.extrapolate, drawing.cuts)
+
+    return Job(schedule, draw, networks.runtime, drawing.grain, notes)
 
 
 def deblur_job(recording: Recording, shown: range, networks: Networks, drawing: Drawing, shutter: Shutter) -> Job:
-    timeline, factor, (lengths, note) = (
-        recording.timeline,
-        drawing.factor_for(recording),
-        shutter.lengths(recording, networks, shown),
-    )
+    schedule = Schedule.of(recording, shown, drawing.timing, drawing.extrapolate, centred=drawing.extrapolate)
+    timeline, positions, factor = recording.timeline, schedule.positions, schedule.factor
+    lengths, note = shutter.lengths(recording, networks, shown)
     exposures = Exposures(recording, lengths, event_tensors(recording, networks))
-    lead = int(factor / 2) * drawing.extrapolate
-    positions = timeline.positions(factor, timeline.count(factor, through_last_period=drawing.extrapolate), lead)
-    part = positions.belonging_to(shown)
-    if factor == 1 and timeline.even:
-        frames = restored(exposures, networks, shown, drawing.cuts)
-    else:
-        frames = sharp_motion(exposures, networks, positions, part, float(timeline.period_us / factor), drawing.cuts)
-    frames = add_grain(frames, networks.runtime) if drawing.grain else frames
-    start, with_events = (part.start - lead) / factor, (exposures.count_with_events(shown), len(shown))
-    return Job(recording, frames, networks.runtime, len(part), factor, start, [*networks.notes, note], with_events)
+
+    def draw(run: range) -> Iterator[Frame]:
+        if factor == 1 and timeline.even:
+            return restored(exposures, networks, run, drawing.cuts)
+        if factor is None:  # the reconciler knows only evenly spaced frames
+            return sharp_drafts(exposures, networks, positions[run.start : run.stop], drawing.cuts, keep_events=False)
+        return sharp_motion(exposures, networks, positions, run, float(timeline.period_us / factor), drawing.cuts)
+
+    with_events = exposures.count_with_events(shown), len(shown)
+    return Job(schedule, draw, networks.runtime, drawing.grain, [*networks.notes, note], with_events)

@@ -5,59 +5,70 @@ from pathlib import Path
 from typing import TypedDict
 
 from evinterp.errors import EvinterpError
-from evinterp.files import PathLike, check_input
-from evinterp.timeline import Number, parse_number, parse_rate
+from evinterp.files import PathLike, check_input, is_path
+from evinterp.recording.arrays import EventArrays, FrameArrays, TimeArray
+from evinterp.timeline import Number, parse_number, parse_rate, parse_time
 
 HIGHEST_CAPTURE_RATE = 1e6
+
+FrameInput = PathLike | FrameArrays
+EventInput = PathLike | EventArrays
 
 
 class InputOptions(TypedDict, total=False):
     """The keywords that every command which opens a take passes on to `Inputs`."""
 
-    timestamps: PathLike | None
+    timestamps: PathLike | TimeArray | None
     calibration: PathLike | None
     align: bool
     offset: float | None
     capture_fps: Number | None
     camera: str | None
-    start: float | None
-    end: float | None
+    start: Number | None
+    end: Number | None
 
 
 @dataclass(frozen=True)
 class Inputs:
     """The files of one take, and what the user knows about how they belong together."""
 
-    frames: PathLike | None = None
-    events: PathLike | None = None
-    timestamps: PathLike | None = None
+    frames: FrameInput | None = None
+    events: EventInput | None = None
+    timestamps: PathLike | TimeArray | None = None
     calibration: PathLike | None = None
     align: bool = True
     offset: float | None = None  # seconds from the first event to the first frame
     capture_fps: Number | None = None
     camera: str | None = None
-    start: float | None = None
-    end: float | None = None
+    start: Number | None = None
+    end: Number | None = None
 
     @property
     def paths(self) -> list[Path]:
-        return [
-            Path(path) for path in (self.frames, self.events, self.timestamps, self.calibration) if path is not None
-        ]
+        return [Path(path) for path in (self.frames, self.events, self.timestamps, self.calibration) if is_path(path)]
 
     @property
     def stem(self) -> str:
-        return self.paths[0].resolve().stem if self.paths[0].name in ("", "..") else self.paths[0].stem
+        if not is_path(main := self.events if self.frames is None else self.frames):
+            return "frames"
+        return Path(main).resolve().stem if Path(main).name in ("", "..") else Path(main).stem
+
+    @property
+    def span_s(self) -> tuple[float | None, float | None]:
+        return (
+            None if self.start is None else parse_time("--start", self.start),
+            None if self.end is None else parse_time("--end", self.end),
+        )
 
     def check(self) -> None:
         if self.frames is None and self.events is None:
-            raise EvinterpError("no input; pass a video with --frames, a recording with --events, or both")
+            raise EvinterpError("no input; pass a video or a recording, and any separate events with --events")
         for path in self.paths:
             check_input(path)
         if self.timestamps is not None and (self.offset is not None or self.capture_fps is not None):
             raise EvinterpError("--timestamps already gives every frame's time; leave out --offset and --capture-fps")
-        for option, value, low in ("--offset", self.offset, -1e7), ("--start", self.start, 0), ("--end", self.end, 0):
-            if value is not None:
-                parse_number(option, value, low, 1e7)
+        if self.offset is not None:
+            parse_number("--offset", self.offset, -1e7, 1e7)
+        assert self.span_s
         if self.capture_fps is not None:
             parse_rate("--capture-fps", self.capture_fps, HIGHEST_CAPTURE_RATE)

@@ -10,8 +10,10 @@ from evinterp.errors import EvinterpError, NotAVideo
 from evinterp.events import KNOWN_FORMATS, SUFFIXES, find_source, open_source
 from evinterp.events.source import Source
 from evinterp.events.stream import EventStream
+from evinterp.files import is_path
 from evinterp.media import Frames
-from evinterp.recording.inputs import Inputs
+from evinterp.recording.arrays import array_frames, array_source, array_times
+from evinterp.recording.inputs import EventInput, Inputs
 from evinterp.recording.pairing import Pairing, Take, video_times
 from evinterp.recording.recording import Recording
 from evinterp.timeline import DEFAULT_RATE
@@ -32,7 +34,7 @@ def open_recording(inputs: Inputs) -> Recording:
 def open_with_range(inputs: Inputs) -> tuple[Recording, range]:
     """The recording, and which of its frames lie between `start` and `end`."""
     whole = open_take(inputs).recording
-    recording, shown = whole.around(whole.indices_between(inputs.start, inputs.end))
+    recording, shown = whole.around(whole.indices_between(*inputs.span_s))
     assert recording.timeline  # so that impossible times are refused before any model loads
     return recording, shown
 
@@ -77,20 +79,27 @@ def open_file(path: Path, camera: str | None) -> tuple[Frames | None, Source | N
 
 
 def _open_files(inputs: Inputs) -> tuple[Frames, Source | None]:
-    path = inputs.paths[0]
+    source: Source | None
     if inputs.frames is None:
-        source: Source | None = open_source(path, inputs.camera)
-        frames = source.frames if source else None
+        assert inputs.events is not None
+        source = _open_events(inputs.events, inputs.camera)
+        frames = source.frames
+    elif is_path(inputs.frames):
+        frames, source = open_file(Path(inputs.frames), inputs.camera)
     else:
-        frames, source = open_file(path, inputs.camera)
+        frames, source = array_frames(inputs.frames), None
     if frames is None:
         assert source
         raise EvinterpError(
-            f"{path}: {source.no_frames}; pass it as --events, and a video of the same take as --frames"
+            f"{source.path}: {source.no_frames}; pass it as --events, and a video of the same take as --frames"
         )
     if inputs.frames is not None and inputs.events is not None:
-        source = open_source(Path(inputs.events), inputs.camera)
+        source = _open_events(inputs.events, inputs.camera)
     return frames, source
+
+
+def _open_events(events: EventInput, camera: str | None) -> Source:
+    return open_source(Path(events), camera) if is_path(events) else array_source(events)
 
 
 def _listed_times(
@@ -99,11 +108,10 @@ def _listed_times(
     """The times and the exposures that `--timestamps` gives."""
     if inputs.timestamps is None:
         return None, None
-    path = Path(inputs.timestamps)
-    times = read_times(path)
+    times = read_times(Path(inputs.timestamps)) if is_path(inputs.timestamps) else array_times(inputs.timestamps)
     if len(times) != (count := len(frames) // frames.fields):
         raise EvinterpError(
-            f"{path}: {len(times)} times for the {count} frames of {frames.path}; give one time per frame"
+            f"{times.path}: {len(times)} times for the {count} frames of {frames.path}; give one time per frame"
         )
     fitted, exposures = times.fit(stream.facts.span_us if stream else None)
     if frames.fields == 1:

@@ -24,6 +24,13 @@ class Recording:
     events: EventStream | None = None
     geometry: Geometry = Geometry()
     notes: list[str] = field(default_factory=list)
+    start_s: float = 0  # from the file's first frame to the first of these, on `clock`
+
+    @cached_property
+    def clock(self) -> Timeline:
+        """The video's own clock, which the user's times are on. Images without one have the times given them."""
+        timed = self.playback if self.playback.timed else self.frames
+        return Timeline(timed.times_us, timed.rate)
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -47,7 +54,7 @@ class Recording:
 
     def indices_between(self, start_s: float | None, end_s: float | None) -> range:
         """The frames shown from `start_s` up to `end_s`, counting from the first."""
-        shown = (self.playback.times_us - self.playback.times_us[0]) / 1e6
+        shown = (self.clock.times_us - self.clock.times_us[0]) / 1e6
         # Half a millisecond allows for containers that round their stamps.
         first, stop = np.searchsorted(shown + 5e-4, [start_s or 0, np.inf if end_s is None else end_s]).tolist()
         if first >= stop:
@@ -76,7 +83,9 @@ class Recording:
         return replace(self, events=None)
 
     def select(self, indices: range) -> "Recording":
-        return replace(self, frames=_selected(self.frames, indices), playback=_selected(self.playback, indices))
+        frames, playback = _selected(self.frames, indices), _selected(self.playback, indices)
+        start_s = self.start_s + self.clock.elapsed_us(indices.start) / 1e6
+        return replace(self, frames=frames, playback=playback, start_s=start_s)
 
 
 def _selected(frames: Frames, indices: range) -> Frames:

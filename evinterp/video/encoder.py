@@ -11,7 +11,9 @@ import numpy as np
 from evinterp.errors import EvinterpError
 from evinterp.media import DisplayInfo, over_black
 from evinterp.video.colour import Converter, output_range
+from evinterp.video.scheduling import keeping_scheduling
 from evinterp.video.sound import Sound, SoundTrack
+from evinterp.video.tracks import Kept, KeptTracks
 
 
 class Codec(NamedTuple):
@@ -47,7 +49,7 @@ class Encoder:
         crf: int | None,
         rate: Fraction,
         display: DisplayInfo,
-        sound: Sound | None,
+        sound: Sound | Kept | None,
     ) -> None:
         self._draft, self._path, self._suffix = draft, path, path.suffix.lower()
         self._codec, self._crf, self._rate, self._display, self._sound = codec, crf, rate, display, sound
@@ -55,7 +57,7 @@ class Encoder:
         self.notes: list[str] = []
         self._converter, self._flatten = Converter(), False
         self._stream: av.VideoStream | None = None
-        self._track: SoundTrack | None = None
+        self._track: SoundTrack | KeptTracks | None = None
 
     def write(self, image: np.ndarray) -> None:
         self._stream = self._stream or self._open(image)
@@ -106,8 +108,13 @@ class Encoder:
         context.color_primaries, context.color_trc = display.primaries, display.transfer
         if name == "hevc" and self._suffix in _MP4_FAMILY:
             context.codec_tag = "hvc1"  # Apple's players know HEVC by no other tag
-        self._track = SoundTrack(self._sound, self._container) if self._sound else None
-        self.encoding = f"{name} {pixels}" + (" with sound" if self._sound else "")
+        if isinstance(self._sound, Kept):
+            self._track = KeptTracks(self._sound, self._rate, self._container, self.notes)
+        elif self._sound:
+            self._track = SoundTrack(self._sound, self._container)
+        with keeping_scheduling():
+            self._container.start_encoding()
+        self.encoding = f"{name} {pixels}" + (" with sound" if self._container.streams.audio else "")
         return stream
 
     def _usual_codec(self, image: np.ndarray) -> str:

@@ -1,6 +1,6 @@
 """Folders of images, as frames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -37,10 +37,19 @@ def image_frames(path: Path, files: Sequence[Path], times_us: np.ndarray, alpha:
 def open_folder(folder: Path) -> Frames:
     files = list_images(folder)
     alpha = any(map_in_order(_is_transparent, filter(has_alpha_channel, files)))
-    times = np.rint(np.arange(len(files)) * float(1e6 / DEFAULT_RATE)).astype(np.int64)
-    if (frames := image_frames(folder, files, times, alpha)) is None:
+    if (frames := image_frames(folder, files, _assumed_times(len(files)), alpha)) is None:
         raise EvinterpError(f"{folder}: no images here; pass a video, or a folder of PNG, JPEG or TIFF files")
     return replace(frames, rate=DEFAULT_RATE, timed=False)
+
+
+def untimed_frames(
+    path: Path, size: tuple[int, int], count: int, read: Callable[[int, int], Iterator[np.ndarray]], alpha: bool
+) -> Frames:
+    return Frames(path, size, _assumed_times(count), read, rate=DEFAULT_RATE, timed=False, has_alpha=alpha)
+
+
+def _assumed_times(count: int) -> np.ndarray:
+    return np.rint(np.arange(count) * float(1e6 / DEFAULT_RATE)).astype(np.int64)
 
 
 def _is_transparent(path: Path) -> bool:

@@ -57,6 +57,10 @@ class FrameIndex:
                 self.unreadable += len(run)
         self.rows, self.times_s = np.concatenate(rows), np.concatenate(times)
 
+    @property
+    def steady_clock(self) -> bool:
+        return len(self.parts) == 1 and not self.packets.clock_may_jump
+
     def _period(self, rate: Fraction) -> float:
         """In ticks."""
         return float(1 / (rate * self.packets.tick))

@@ -11,7 +11,7 @@ import numpy as np
 
 from evinterp.errors import EvinterpError, NotAVideo, reading
 from evinterp.files import check_input
-from evinterp.media import DisplayInfo, Frames, check_size, is_transparent
+from evinterp.media import DisplayInfo, Frames, Original, check_size, is_transparent
 from evinterp.video import interlacing
 from evinterp.video.colour import Converter, matrix_of, may_have_alpha
 from evinterp.video.container import as_fraction, is_cut, open_container
@@ -20,7 +20,7 @@ from evinterp.video.index import FrameIndex
 from evinterp.video.orientation import Orientation
 from evinterp.video.packets import Packets
 from evinterp.video.pictures import Pictures
-from evinterp.video.sound_reader import find_sound
+from evinterp.video.sound_reader import find_sounds
 
 _TEXT_CODECS = "ansi", "bintext", "xbin", "idf"  # FFmpeg will draw any text file as a video
 _PROGRESSIVE = 1  # FFmpeg's field orders above this are interlaced
@@ -78,6 +78,7 @@ class _Video:
         if self.orientation.transpose:
             size, aspect = size[::-1], 1 / aspect
         times_us = np.rint(self.index.times_s * 1e6).astype(np.int64)
+        sounds = find_sounds(container, self.index, self.notes)
         self.frames = Frames(
             path,
             size,
@@ -85,7 +86,7 @@ class _Video:
             self.read,
             rate=self.index.rate * self.fields,
             display=DisplayInfo(matrix_of(first), int(first.color_primaries), int(first.color_trc), aspect),
-            sound=find_sound(container, self.index, self.notes),
+            original=Original(path, sounds, self.index.steady_clock, self.index.rate, float(self.index.times_s[0])),
             fields=self.fields,
             has_alpha=self.alpha,
             notes=self.notes,

@@ -7,14 +7,14 @@ import av
 import numpy as np
 
 from evinterp.media import SAMPLE_RATE, SoundSource
-from evinterp.video.stretching import stretched
+from evinterp.video.stretching import Tempo, stretched
 
 
 @dataclass(frozen=True)
 class Sound:
     source: SoundSource
     start_s: float  # on the frames' clock
-    tempo: float  # below 1 is slower
+    tempo: Tempo
 
 
 class SoundTrack:
@@ -24,7 +24,7 @@ class SoundTrack:
         assert isinstance(stream, av.AudioStream)
         self._container, self._stream, self._layout, self._written = container, stream, sound.source.layout, 0
         blocks = sound.source.read(sound.start_s)
-        self._blocks = blocks if abs(sound.tempo - 1) < 1e-6 else stretched(blocks, sound.tempo)
+        self._blocks = blocks if sound.tempo == 1 else stretched(blocks, sound.tempo)
         self._left = np.empty((0, 0), np.float32)
 
     def write_until(self, seconds: float) -> None:

@@ -23,13 +23,14 @@ _STAMP_ROUNDING = SAMPLE_RATE // 200  # samples: sound that is this close to its
 _PREROLL_S = 1  # decoders need some packets to settle, and files interleave their tracks loosely
 
 
-def find_sound(container: av.container.InputContainer, index: FrameIndex, notes: list[str]) -> SoundSource | None:
-    """The first track that can be decoded. Broadcasts also list tracks that are not being sent."""
+def find_sounds(container: av.container.InputContainer, index: FrameIndex, notes: list[str]) -> dict[int, SoundSource]:
+    """The tracks that can be decoded, by index. Broadcasts also list tracks that are not being sent."""
+    found = {}
     for track in container.streams.audio:
         if track.codec_context is not None and (channels := track.codec_context.channels):
             layout = "mono" if channels == 1 else "5.1" if channels == 6 else "stereo"
-            return SoundSource(layout, _Track(index, track.index, layout, notes).read)
-    return None
+            found[track.index] = SoundSource(layout, _Track(index, track.index, layout, notes).read)
+    return found
 
 
 def _samples(frame: av.AudioFrame) -> np.ndarray:
@@ -61,7 +62,7 @@ def _without_stray_stamps(blocks: Iterator[Block]) -> Iterator[Block]:
 class _Track:
     def __init__(self, index: FrameIndex, stream_index: int, layout: str, notes: list[str]) -> None:
         self._path, self._stream_index, self._layout, self._notes = index.packets.path, stream_index, layout, notes
-        self._parts, self._seekable = index.parts, len(index.parts) == 1 and not index.packets.clock_may_jump
+        self._parts, self._seekable = index.parts, index.steady_clock
         offsets = np.fmax.accumulate(np.nan_to_num(index.packets.offsets))
         self._first_offsets = offsets[[part.rows[0] for part in index.parts]]
         self._last_offsets = offsets[[part.rows[-1] for part in index.parts]]

@@ -4,10 +4,14 @@ FFmpeg's atempo is early by 13 to 25 ms of input, depending on the sound, and sl
 Here the middle of every window is taken from exactly the time that it stands for.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 
 import numpy as np
+
+from evinterp.media import SAMPLE_RATE
+
+Tempo = float | Callable[[float], float]  # below 1 is slower; a changing one gives input seconds for output seconds
 
 WINDOW = 2048  # 43 ms, which resolves the harmonics of a low voice
 HOP = WINDOW // 4
@@ -15,13 +19,14 @@ _HANN = np.hanning(WINDOW + 1)[:-1].astype(np.float32)
 _OVERLAP_GAIN = float((_HANN**2).sum() / HOP)
 
 
-def stretched(blocks: Iterator[np.ndarray], tempo: float) -> Iterator[np.ndarray]:
+def stretched(blocks: Iterator[np.ndarray], tempo: Tempo) -> Iterator[np.ndarray]:
     """Output sample n has the sound of input sample n * tempo. Both are endless runs of [channel, sample]."""
     source = _Samples(blocks)
     previous, turn = None, np.zeros(WINDOW // 2 + 1)
     pending = np.zeros((source.channels, WINDOW), np.float32)
     for middle in count(HOP - WINDOW // 2, HOP):
-        samples = source.take(round(middle * tempo) - WINDOW // 2 - HOP, WINDOW + HOP)
+        heard = tempo(middle / SAMPLE_RATE) * SAMPLE_RATE if callable(tempo) else middle * tempo
+        samples = source.take(round(heard) - WINDOW // 2 - HOP, WINDOW + HOP)
         hop_earlier, spectrum = np.fft.rfft(np.stack([samples[:, :WINDOW], samples[:, HOP:]]) * _HANN)
         if previous is not None:
             # Turn each partial so that it continues the last window. One turn for all channels keeps their balance.

@@ -19,6 +19,7 @@ from evinterp.video.encoder import CODECS, Encoder
 from evinterp.video.image_files import write_png
 from evinterp.video.pool import OrderedPool
 from evinterp.video.sound import Sound
+from evinterp.video.tracks import Kept
 
 
 class Written(NamedTuple):
@@ -79,7 +80,7 @@ class Destination:
         return cls(Output(path, inputs, overwrite, folder), codec, crf)
 
     def write(
-        self, images: Iterable[np.ndarray], rate: Fraction, display: DisplayInfo, sound: Sound | None = None
+        self, images: Iterable[np.ndarray], rate: Fraction, display: DisplayInfo, sound: Sound | Kept | None = None
     ) -> Written:
         """`images` are as `Frames` gives them, and must not be changed afterwards."""
         with self.output.draft() as draft:

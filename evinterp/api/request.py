@@ -1,0 +1,80 @@
+"""The options that `slowmo` and `deblur` share, and the way from them to a job."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Unpack
+
+from evinterp.files import is_path
+from evinterp.inference.jobs import Drawing, Job
+from evinterp.inference.networks import Networks, Weights
+from evinterp.recording.inputs import EventInput, FrameInput, InputOptions, Inputs
+from evinterp.recording.recording import Recording
+from evinterp.retiming import Speed, Times, Timing
+from evinterp.timeline import Number
+
+
+class DrawingOptions(InputOptions, total=False):
+    """The keywords that decide the frames."""
+
+    factor: Number | None
+    speed: Speed | None
+    at: Times | None
+    fps: Number | None
+    extrapolate: bool
+    cuts: bool
+    grain: bool
+    weights: Weights
+    device: str
+
+
+class Command(NamedTuple):
+    """What sets `slowmo` and `deblur` apart."""
+
+    label: str  # ends the default name
+    usual_factor: int
+    make_job: Callable[[Recording, range, Networks, Drawing], Job]
+
+
+@dataclass(frozen=True)
+class Request:
+    command: Command
+    inputs: Inputs
+    drawing: Drawing
+    networks: Networks
+    lists: list[Path]  # files that options were read from
+
+    @classmethod
+    def checked(
+        cls,
+        command: Command,
+        frames: FrameInput | None,
+        events: EventInput | None,
+        *,
+        factor: Number | None = None,
+        speed: Speed | None = None,
+        at: Times | None = None,
+        fps: Number | None = None,
+        extrapolate: bool = False,
+        cuts: bool = True,
+        grain: bool = True,
+        weights: Weights = (),
+        device: str = "auto",
+        **options: Unpack[InputOptions],
+    ) -> "Request":
+        inputs = Inputs(frames, events, **options)
+        drawing = Drawing(Timing.checked(factor, speed, at, fps, command.usual_factor), extrapolate, cuts, grain)
+        inputs.check()
+        return cls(command, inputs, drawing, Networks(weights, device), [Path(at)] if is_path(at) else [])
+
+    @property
+    def stem(self) -> str:
+        """The output's default name."""
+        return f"{self.inputs.stem}-{self.command.label}"
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.inputs.paths, *self.networks.files, *self.lists]
+
+    def job(self, recording: Recording, shown: range) -> Job:
+        return self.command.make_job(recording, shown, self.networks, self.drawing)
