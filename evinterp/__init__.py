@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from evinterp.api.simulate import simulate
     from evinterp.api.slowmo import slowmo, slowmo_frames
     from evinterp.api.train import train
+    from evinterp.api.view import view
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "slowmo",
     "slowmo_frames",
     "train",
+    "view",
 ]
 
 if not TYPE_CHECKING:  # which would otherwise accept any name

@@ -1,8 +1,9 @@
 """`deblur`: sharp frames from motion-blurred video, with or without events."""
 
 from functools import partial
-from typing import Unpack
+from typing import Unpack, overload
 
+from evinterp.api.batches import Batch, Takes
 from evinterp.api.rendering import FrameStream, Summary, stream
 from evinterp.api.request import Command, DrawingOptions, Request
 from evinterp.api.running import WritingOptions, write
@@ -18,7 +19,8 @@ def _command(shutter: Shutter, options: DrawingOptions) -> Command:
     return Command("sharp", factor, partial(deblur_job, shutter=shutter))
 
 
-def deblur(
+@overload
+def deblur(  # type: ignore[overload-overlap]  # a str is also a sequence of paths
     frames: FrameInput | None = None,
     events: EventInput | None = None,
     output: PathLike | None = None,
@@ -26,7 +28,26 @@ def deblur(
     shutter: float | None = None,
     exposure: float | None = None,
     **options: Unpack[WritingOptions],
-) -> Summary:
+) -> Summary: ...
+@overload
+def deblur(
+    frames: Takes,
+    events: EventInput | None = None,
+    output: PathLike | None = None,
+    *,
+    shutter: float | None = None,
+    exposure: float | None = None,
+    **options: Unpack[WritingOptions],
+) -> Batch[Summary]: ...
+def deblur(
+    frames: FrameInput | Takes | None = None,
+    events: EventInput | None = None,
+    output: PathLike | None = None,
+    *,
+    shutter: float | None = None,
+    exposure: float | None = None,
+    **options: Unpack[WritingOptions],
+) -> Summary | Batch[Summary]:
     """Writes sharp frames. `shutter` is in degrees and `exposure` in milliseconds; the rest is as for `slowmo`."""
     return write(_command(Shutter(shutter, exposure), options), frames, events, output, **options)
 

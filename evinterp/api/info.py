@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from evinterp.api.pictures import save_picture
+from evinterp.api.rate_plot import rate_plot
 from evinterp.errors import EvinterpError
 from evinterp.events.stream import EventStream
-from evinterp.files import PathLike
+from evinterp.files import Output, PathLike
 from evinterp.media import Frames
 from evinterp.recording.opening import open_file
 from evinterp.timeline import Timeline
@@ -15,14 +17,24 @@ from evinterp.timeline import Timeline
 _MOST_LISTED = 100
 
 
-def info(file: PathLike, camera: str | None = None) -> dict[str, Any]:
+def info(
+    file: PathLike, camera: str | None = None, *, plot: PathLike | None = None, overwrite: bool = False
+) -> dict[str, Any]:
     """Plain data, ready for JSON. `events` and `frames` are None where the file has none."""
     path = Path(file)
+    if plot is not None and Path(plot).suffix.lower() != ".png":
+        raise EvinterpError(f"{plot}: the plot is a PNG picture; end the name with .png")
+    picture = None if plot is None else Output(Path(plot), [path], overwrite, option="--plot")
     frames, source = open_file(path, camera)
     stream = EventStream(source) if source else None
     events = _events(stream) if stream and stream.facts.count else None
     if not events and not frames:
         raise EvinterpError(f"{path}: holds neither events nor frames; record or copy it again")
+    if picture:
+        if not (stream and events):
+            raise EvinterpError(f"{path}: holds no events to plot; leave out --plot")
+        picture.protect(stream.source.files, frames.files if frames else ())
+        save_picture(picture, rate_plot(stream, frames))
     triggers = len(source.triggers) if source else 0
     present = {"events": events, "frames": frames, "triggers": triggers, "sound": frames and frames.has_sound}
     return {

@@ -1,5 +1,7 @@
 """Scores of frames against the truth, on the 0-255 scale that papers use."""
 
+from collections.abc import Iterable
+
 import cv2
 import numpy as np
 
@@ -34,7 +36,7 @@ class Scorer:
     """Takes a method's frames in order. Flicker is the error in the change from one frame to the next."""
 
     def __init__(self) -> None:
-        self._rows: list[tuple[float, float, float]] = []
+        self._rows: dict[int, tuple[float, float, float]] = {}
         self._flicker: list[float] = []
         self._last_error: np.ndarray | None = None
 
@@ -46,11 +48,19 @@ class Scorer:
             self._flicker.append(_root_mean_square(error - self._last_error))
         self._last_error, size = error, _root_mean_square(error)
         if scored:
-            self._rows.append((min(20 * np.log10(255 / (size + 1e-9)), HIGHEST_PSNR), ssim(ours, real), size))
+            psnr = min(20 * np.log10(255 / (size + 1e-9)), HIGHEST_PSNR)
+            self._rows[len(self._flicker)] = psnr, ssim(ours, real), size
         return size
 
+    def rows(self, first: int) -> list[dict[str, float]]:
+        """For each scored frame; those added are numbered from `first`."""
+        return [{"frame": first + index} | _named(row) for index, row in self._rows.items()]
+
     def means(self) -> dict[str, float]:
-        values = [*np.mean(self._rows, 0), np.mean(self._flicker or [0])]
-        return {
-            name: round(float(value), 4) for name, value in zip(("psnr", "ssim", "ie", "flicker"), values, strict=True)
-        }
+        return _named([*np.mean(list(self._rows.values()), 0), float(np.mean(self._flicker or [0]))])
+
+
+def _named(values: Iterable[float]) -> dict[str, float]:
+    return {
+        name: round(float(value), 4) for name, value in zip(("psnr", "ssim", "ie", "flicker"), values, strict=False)
+    }

@@ -6,18 +6,20 @@ import cv2
 import numpy as np
 
 from evinterp.files import Output
+from evinterp.media import over_black
 from evinterp.video.image_files import write_png
 
 _BAR = 22
-_BRIGHTER, _DARKER = (255, 70, 40), (30, 130, 255)
+BRIGHTER, DARKER = (255, 70, 40), (30, 130, 255)
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:
+    image = over_black(image) if image.shape[2] == 4 else image
     image = image if image.dtype == np.uint8 else (image >> 8).astype(np.uint8)
     return np.ascontiguousarray(np.broadcast_to(image, (*image.shape[:2], 3)))
 
 
-def _text(canvas: np.ndarray, text: str, x: int, y: int) -> None:
+def label(canvas: np.ndarray, text: str, x: int, y: int) -> None:
     cv2.putText(canvas, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.48, (235, 235, 235), 1, cv2.LINE_AA)
 
 
@@ -30,7 +32,7 @@ def side_by_side(panels: Mapping[str, np.ndarray], height: int | None = None) ->
                 image, (max(round(image.shape[1] * height / len(image)), 1), height), interpolation=cv2.INTER_AREA
             )
         column = np.pad(image, ((_BAR, 0), (0, 2), (0, 0)), constant_values=24)
-        _text(column, title, 5, _BAR - 7)
+        label(column, title, 5, _BAR - 7)
         columns.append(column)
     return np.hstack(columns)
 
@@ -39,7 +41,7 @@ def with_events(image: np.ndarray, sums: np.ndarray, full: float | None = None) 
     """Signed event sums over a dimmed grey copy of the image; `full` events saturate the colour."""
     grey = as_rgb(image).mean(2, keepdims=True) * 0.6
     strength = np.clip(np.abs(sums) / (full or np.percentile(np.abs(sums), 98) + 1e-6), 0, 1)[..., None]
-    colour = np.where(sums[..., None] > 0, _BRIGHTER, _DARKER)
+    colour = np.where(sums[..., None] > 0, BRIGHTER, DARKER)
     return (grey + (colour - grey) * strength).astype(np.uint8)
 
 
@@ -52,13 +54,13 @@ def plot(points: Sequence[tuple[float, float]], unit: str, height: int) -> np.nd
         height - margin,
     )
     places = scaled.round().astype(np.int32)
-    cv2.polylines(canvas, [places], False, _DARKER, 2, cv2.LINE_AA)
+    cv2.polylines(canvas, [places], False, DARKER, 2, cv2.LINE_AA)
     for x, y in places.tolist():
-        cv2.circle(canvas, (x, y), 3, _BRIGHTER, -1, cv2.LINE_AA)
-    _text(canvas, f"{high[1]:.2f}", 4, margin)
-    _text(canvas, f"{low[1]:.2f}", 4, height - margin)
-    _text(canvas, f"{low[0]:+.1f} {unit}", margin - 20, height - 18)
-    _text(canvas, f"{high[0]:+.1f} {unit}", canvas.shape[1] - margin - 40, height - 18)
+        cv2.circle(canvas, (x, y), 3, BRIGHTER, -1, cv2.LINE_AA)
+    label(canvas, f"{high[1]:.2f}", 4, margin)
+    label(canvas, f"{low[1]:.2f}", 4, height - margin)
+    label(canvas, f"{low[0]:+.1f} {unit}", margin - 20, height - 18)
+    label(canvas, f"{high[0]:+.1f} {unit}", canvas.shape[1] - margin - 40, height - 18)
     return canvas
 
 

@@ -16,7 +16,6 @@ from evinterp.inference.devices import reporting_memory
 from evinterp.inference.jobs import Job
 from evinterp.inference.schedule import Schedule
 from evinterp.moments import write_moments
-from evinterp.recording.opening import open_with_range
 from evinterp.video.sound import Sound
 from evinterp.video.tracks import Kept
 from evinterp.video.writer import Destination
@@ -71,21 +70,22 @@ class FrameStream(Iterator[np.ndarray]):
 
 @reporting_memory()
 def stream(request: Request) -> FrameStream:
-    return FrameStream(request.job(*open_with_range(request.inputs)))
+    return FrameStream(request.job(*request.open()))
 
 
 @reporting_memory()
 def write_take(request: Request, writing: Writing, progress: Progress | None) -> Summary:
     started = time.monotonic()
+    request.inputs.check()
     destination = Destination.plan(
         writing.output, request.stem, request.paths, writing.overwrite, writing.codec, writing.crf
     )
     time_list = _time_list(writing, request, destination)
-    recording, shown = open_with_range(request.inputs)
+    recording, shown = request.open()
     recording.protect_from(destination.output, *filter(None, [time_list]))
     job = request.job(recording, shown)
     schedule, sound = job.schedule, _sound(job.schedule, shown, writing.audio)
-    images = _reported(job.images(), len(schedule), progress)
+    images = reported(job.images(), len(schedule), progress)
     count, encoding, notes = destination.write(images, schedule.rate, recording.playback.display, sound)
     if time_list:
         with time_list.staged() as draft:
@@ -131,7 +131,7 @@ def _sound(schedule: Schedule, shown: range, wanted: bool) -> Sound | Kept | Non
     return Sound(playback.sound, start_s, lambda seconds: input_time(seconds) - first_s)
 
 
-def _reported(frames: Iterator[np.ndarray], count: int, progress: Progress | None) -> Iterator[np.ndarray]:
+def reported(frames: Iterator[np.ndarray], count: int, progress: Progress | None) -> Iterator[np.ndarray]:
     for done, frame in enumerate(frames, 1):
         yield frame
         if progress:

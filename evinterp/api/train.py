@@ -12,16 +12,16 @@ from torch import Tensor
 
 from evinterp.api.pictures import save_picture, side_by_side
 from evinterp.errors import EvinterpError
-from evinterp.events import find_source
-from evinterp.files import PathLike, as_paths, check_input
+from evinterp.files import PathLike, as_paths
 from evinterp.inference.devices import reporting_memory
 from evinterp.inference.networks import Networks, Weights
 from evinterp.models.checkpoints import SomeNetwork, check_network_name, read_header
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.recording.inputs import EventInput, FrameInput, InputOptions, Inputs
-from evinterp.recording.opening import RECORDING_SUFFIXES, open_recording
+from evinterp.recording.opening import open_recording
 from evinterp.recording.recording import Recording
+from evinterp.recording.takes import takes_in
 from evinterp.recording.tensors import to_images
 from evinterp.simulation.rng import Rng
 from evinterp.training.finetune.deblur import CLIP_FRAMES, ReblurTuning, SharpVideoTuning
@@ -29,8 +29,6 @@ from evinterp.training.finetune.perceptual import Perceptual
 from evinterp.training.finetune.real_pairs import Part, split
 from evinterp.training.finetune.slowmo import OBJECTIVES, SlowmoTuning, with_adapter
 from evinterp.training.loop import Plan, RunFiles, Task, Trained, Trainer, TrainState, rank, run_file
-from evinterp.video.images import list_images
-from evinterp.video.names import natural_order
 
 RATE = 8e-4
 BLURRY_SHARE = 0.25  # of the period, from which an exposure counts as long
@@ -124,7 +122,7 @@ def train(
 
 
 def _takes(paths: list[Path], given: Inputs) -> list[Inputs]:
-    files = [file for path in paths for file in _recordings_in(path)]
+    files = [file for path in paths for file in takes_in(path)]
     if files and given.frames is not None:
         raise EvinterpError("both recordings and --frames give frames; pass one or the other")
     if len(files) > 1 and (given.events is not None or given.timestamps is not None):
@@ -133,21 +131,6 @@ def _takes(paths: list[Path], given: Inputs) -> list[Inputs]:
     for take in takes:
         take.check()
     return takes
-
-
-def _recordings_in(path: Path) -> list[Path]:
-    """A folder is one recording if it has the layout of one, and otherwise a collection."""
-    check_input(path)
-    if not path.is_dir() or find_source(path):
-        return [path]
-    found = natural_order(
-        file
-        for file in path.iterdir()
-        if file.suffix.lower() in RECORDING_SUFFIXES or (file.is_dir() and find_source(file))
-    )
-    if not found and not list_images(path):
-        raise EvinterpError(f"{path}: no recordings here; pass a folder of AEDAT, HDF5, ROS bag or video files")
-    return found or [path]
 
 
 def _all_blurry(recordings: list[Recording]) -> bool:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from evinterp import __version__
-from evinterp.cli import align, deblur, demo, evaluate, info, pretrain, simulate, slowmo, train
+from evinterp.cli import align, deblur, demo, evaluate, info, pretrain, simulate, slowmo, train, view
 from evinterp.cli.help import GroupedCommand
 from evinterp.cli.reporting import guarded
 
@@ -20,6 +20,7 @@ for command in (
     deblur.deblur,
     align.align,
     info.info,
+    view.view,
     train.train,
     evaluate.evaluate,
     simulate.simulate,

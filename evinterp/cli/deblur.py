@@ -1,18 +1,16 @@
-from pathlib import Path
+from functools import partial
 from typing import Annotated
-
-from typer import Argument
 
 import evinterp
 from evinterp.cli import options
-from evinterp.cli.reporting import frame_progress, say_summary
+from evinterp.cli.reporting import FrameProgress, say_result, say_take
 
 
 def deblur(
-    frames: Annotated[
-        Path, Argument(metavar="INPUT", help="A blurry video, a folder of images, or a recording with frames.")
-    ],
+    inputs: options.Inputs = None,
+    frames: options.Frames = None,
     events: options.Events = None,
+    no_events: options.NoEvents = False,
     factor: Annotated[
         str | None,
         options.time_option(metavar="N", help="Output frames per input frame.  [default: 1; 7 with --extrapolate]"),
@@ -24,12 +22,11 @@ def deblur(
         bool,
         options.time_option("--extrapolate", help="Add the frames before the first and after the last mid-exposure."),
     ] = False,
-    shutter: Annotated[
-        float | None, options.picture_option(metavar="DEGREES", help="The shutter angle.  [default: read or estimated]")
-    ] = None,
-    exposure: Annotated[
-        float | None, options.picture_option(metavar="MS", help="The exposure time, in place of --shutter.")
-    ] = None,
+    shutter: options.Shutter = None,
+    exposure: options.Exposure = None,
+    crop: options.Crop = None,
+    scale: options.Scale = "1",
+    compare: options.Compare = False,
     output: options.VideoOutput = None,
     overwrite: options.Overwrite = False,
     save_times: options.SaveTimes = None,
@@ -51,10 +48,14 @@ def deblur(
     quiet: options.Quiet = False,
 ) -> None:
     """Make sharp frames from motion-blurred video, with or without events."""
-    with frame_progress(quiet) as progress:
-        summary = evinterp.deblur(
-            frames=frames,
+    with FrameProgress(quiet) as progress:
+        result = evinterp.deblur(
+            frames=options.given_frames(inputs, frames),
             events=events,
+            use_events=not no_events,
+            crop=crop,
+            scale=scale,
+            compare=compare,
             factor=factor,
             speed=speed,
             at=at,
@@ -81,5 +82,6 @@ def deblur(
             weights=weights or (),
             device=device,
             progress=progress,
+            report=partial(say_take, progress=progress, quiet=quiet),
         )
-    say_summary(summary, quiet)
+    say_result(result, quiet)

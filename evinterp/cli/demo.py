@@ -1,6 +1,6 @@
 import evinterp
 from evinterp.cli import options
-from evinterp.cli.reporting import frame_progress, say, say_notes
+from evinterp.cli.reporting import FrameProgress, say, say_notes
 
 
 def demo(
@@ -10,7 +10,7 @@ def demo(
     quiet: options.Quiet = False,
 ) -> None:
     """See it work, with no files or network: a bouncing ball with and without events."""
-    with frame_progress(quiet) as progress:
+    with FrameProgress(quiet) as progress:
         result = evinterp.demo(output=output, overwrite=overwrite, device=device, progress=progress)
     say_notes(result.notes, quiet)
     say(f"Wrote {result.output}: input, events, without events, with events.", quiet)

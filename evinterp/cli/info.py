@@ -13,9 +13,13 @@ def info(
     file: Annotated[Path, Argument(help="An event recording, a video or a folder of images.")],
     camera: options.Camera = None,
     as_json: options.Json = False,
+    plot: Annotated[
+        Path | None, options.output_option(metavar="FILE", help="Draw the event rate, exposures and gaps, as PNG.")
+    ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Show what a file holds: streams, size, time span, events, frames, hot pixels and gaps."""
-    facts = evinterp.info(file, camera)
+    facts = evinterp.info(file, camera, plot=plot, overwrite=overwrite)
     if as_json:
         print(json.dumps(facts, indent=2))
         return

@@ -4,7 +4,9 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
+
+from evinterp.errors import EvinterpError
 
 # Options under each heading of `--help`.
 input_option = partial(Option, rich_help_panel="Input")
@@ -13,11 +15,16 @@ picture_option = partial(Option, rich_help_panel="Picture")
 output_option = partial(Option, rich_help_panel="Output")
 alignment_option = partial(Option, rich_help_panel="Two cameras")
 
+Inputs = Annotated[
+    list[Path] | None,
+    Argument(metavar="INPUT...", help="A video, a folder of images or a recording; or several, or a folder of them."),
+]
 Frames = Annotated[Path | None, input_option("--frames", metavar="VIDEO", help="A video, or a folder of images.")]
 Events = Annotated[
     Path | None,
     input_option("--events", metavar="FILE", help="An event recording. One that holds frames is enough by itself."),
 ]
+NoEvents = Annotated[bool, input_option("--no-events", help="Ignore the events.")]
 Camera = Annotated[str | None, input_option(metavar="NAME", help="Which camera, in a file that holds several.")]
 Start = Annotated[
     str | None, input_option(metavar="TIME", help="Begin this long after the first frame: seconds, or [h:]m:s.")
@@ -26,6 +33,11 @@ End = Annotated[str | None, input_option(metavar="TIME", help="Stop this long af
 CaptureFps = Annotated[
     str | None, input_option(metavar="RATE", help="The rate that the video was shot at, if it plays at another.")
 ]
+
+Shutter = Annotated[
+    float | None, input_option(metavar="DEGREES", help="The shutter angle.  [default: read or estimated]")
+]
+Exposure = Annotated[float | None, input_option(metavar="MS", help="The exposure time, in place of --shutter.")]
 
 Timestamps = Annotated[
     Path | None, alignment_option(metavar="FILE", help="One mid-exposure time per frame, on the events' clock.")
@@ -46,6 +58,9 @@ Speed = Annotated[
 At = Annotated[Path | None, time_option(metavar="FILE", help="Draw exactly the times listed, in seconds.")]
 Fps = Annotated[str | None, time_option(metavar="RATE", help="The rate to play at.  [default: the input's]")]
 
+Crop = Annotated[str | None, picture_option(metavar="WxH+X+Y", help="Work on this part of the frames.")]
+Scale = Annotated[str, picture_option(metavar="S", help="Work at this multiple of the size.")]
+Compare = Annotated[bool, picture_option("--compare", help="Show the input, the events and the result side by side.")]
 Cuts = Annotated[
     bool, picture_option("--cuts/--no-cuts", help="Draw nothing across scene cuts, and replace repeated frames.")
 ]
@@ -55,7 +70,12 @@ Grain = Annotated[
 
 VideoOutput = Annotated[
     str | None,
-    output_option("--output", "-o", metavar="PATH", help="A video file or, ending in /, a folder of PNG files."),
+    output_option(
+        "--output",
+        "-o",
+        metavar="PATH",
+        help="A video file or, ending in /, a folder of PNG files. For several takes, a folder.",
+    ),
 ]
 Overwrite = Annotated[bool, output_option("--overwrite", help="Replace an existing output.")]
 SaveTimes = Annotated[Path | None, output_option(metavar="FILE", help="Write each output frame's time, as CSV.")]
@@ -78,3 +98,9 @@ Model = Annotated[str, Option(metavar="NAME", help="The network: slowmo or deblu
 Minutes = Annotated[float | None, Option(help="How long to train.  [default: 10, without --steps]")]
 Steps = Annotated[int | None, Option(help="How many steps to train.")]
 Seed = Annotated[int, Option(min=0, max=2**31, help="Seeds every random choice.")]
+
+
+def given_frames(inputs: list[Path] | None, frames: Path | None) -> Path | list[Path] | None:
+    if inputs and frames:
+        raise EvinterpError(f"{inputs[0]} and --frames {frames} both give frames; pass one of them")
+    return frames or (inputs[0] if inputs and len(inputs) == 1 else inputs or None)

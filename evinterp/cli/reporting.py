@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -11,18 +12,19 @@ import typer
 from evinterp.errors import EvinterpError
 
 if TYPE_CHECKING:
+    from evinterp.api.batches import Batch
     from evinterp.api.rendering import Summary
     from evinterp.training.loop import TrainState
 
 
-def _one_line(text: object) -> str:
+def one_line(text: object) -> str:
     """File names and contents are not to move the cursor or break the line."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))
 
 
 def say(text: str, quiet: bool = False) -> None:
     if not quiet:
-        typer.echo(_one_line(text))
+        typer.echo(one_line(text))
 
 
 def say_notes(notes: Iterable[str], quiet: bool = False) -> None:
@@ -45,8 +47,12 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def say_error(message: str) -> None:
+    typer.echo(one_line(message), err=True)
+
+
 def _leave(message: str, status: int) -> None:
-    typer.echo(_one_line(message), err=True)
+    say_error(message)
     raise typer.Exit(status)
 
 
@@ -59,15 +65,22 @@ def _bar(quiet: bool, **style: Any) -> Iterator[Any]:
         yield bar
 
 
-@contextmanager
-def frame_progress(quiet: bool) -> Iterator[Callable[[int, int], None]]:
-    with _bar(quiet, unit="frame") as bar:
+class FrameProgress(ExitStack):
+    """A bar for each take, from the first frame that is reported until `close`."""
 
-        def show(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
+    def __init__(self, quiet: bool) -> None:
+        super().__init__()
+        self._quiet, self._bar = quiet, None
 
-        yield show
+    def __call__(self, done: int, total: int) -> None:
+        bar = self._bar
+        if bar is None:
+            bar = self._bar = self.enter_context(_bar(self._quiet, unit="frame", total=total, initial=done))
+        bar.update(done - bar.n)
+
+    def close(self) -> None:
+        self._bar = None
+        super().close()
 
 
 @contextmanager
@@ -93,6 +106,30 @@ def say_summary(summary: "Summary", quiet: bool) -> None:
         length = float(summary.frames / summary.fps)
         say(f"Speed: {summary.speed:.4g}x, so {length * summary.speed:.2f} s of input play for {length:.2f} s.", quiet)
     say(f"Mode: {summary.mode}.", quiet)
+
+
+def say_take(take: Path, outcome: "Summary | EvinterpError", progress: FrameProgress, quiet: bool) -> None:
+    progress.close()
+    if isinstance(outcome, EvinterpError):
+        say_error(f"error: {outcome}")
+    else:
+        say_summary(outcome, quiet)
+
+
+def say_result(result: "Summary | Batch[Summary]", quiet: bool) -> None:
+    from evinterp.api.batches import Batch
+
+    if isinstance(result, Batch):
+        check_takes(result)
+        say(f"Finished {len(result.results)} takes.", quiet)
+    else:
+        say_summary(result, quiet)
+
+
+def check_takes(batch: "Batch[Any]") -> None:
+    if batch.failures:
+        names, count = ", ".join(take.name for take in batch.failures), len(batch.failures) + len(batch.results)
+        raise EvinterpError(f"{len(batch.failures)} of {count} takes failed: {names}")
 
 
 def say_train_state(state: "TrainState", quiet: bool) -> None:

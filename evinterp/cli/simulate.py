@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 import evinterp
 from evinterp.cli import options
-from evinterp.cli.reporting import frame_progress, say, say_notes
+from evinterp.cli.reporting import FrameProgress, say, say_notes
 
 
 def simulate(
@@ -29,7 +29,7 @@ def simulate(
     quiet: options.Quiet = False,
 ) -> None:
     """Make the recording that an event camera would have made of a video."""
-    with frame_progress(quiet) as progress:
+    with FrameProgress(quiet) as progress:
         result = evinterp.simulate(
             video=video,
             output=output,

@@ -1,13 +1,16 @@
+from functools import partial
 from typing import Annotated
 
 import evinterp
 from evinterp.cli import options
-from evinterp.cli.reporting import frame_progress, say_summary
+from evinterp.cli.reporting import FrameProgress, say_result, say_take
 
 
 def slowmo(
+    inputs: options.Inputs = None,
     frames: options.Frames = None,
     events: options.Events = None,
+    no_events: options.NoEvents = False,
     factor: Annotated[
         str | None,
         options.time_option(metavar="N", help="Output frames per input frame; may be fractional.  [default: 8]"),
@@ -18,6 +21,9 @@ def slowmo(
     extrapolate: Annotated[
         bool, options.time_option("--extrapolate", help="Continue the motion past the last frame.")
     ] = False,
+    crop: options.Crop = None,
+    scale: options.Scale = "1",
+    compare: options.Compare = False,
     output: options.VideoOutput = None,
     overwrite: options.Overwrite = False,
     save_times: options.SaveTimes = None,
@@ -39,10 +45,14 @@ def slowmo(
     quiet: options.Quiet = False,
 ) -> None:
     """Turn a video, with or without events, into slow motion."""
-    with frame_progress(quiet) as progress:
-        summary = evinterp.slowmo(
-            frames=frames,
+    with FrameProgress(quiet) as progress:
+        result = evinterp.slowmo(
+            frames=options.given_frames(inputs, frames),
             events=events,
+            use_events=not no_events,
+            crop=crop,
+            scale=scale,
+            compare=compare,
             factor=factor,
             speed=speed,
             at=at,
@@ -67,5 +77,6 @@ def slowmo(
             weights=weights or (),
             device=device,
             progress=progress,
+            report=partial(say_take, progress=progress, quiet=quiet),
         )
-    say_summary(summary, quiet)
+    say_result(result, quiet)

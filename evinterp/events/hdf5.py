@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from evinterp.errors import Unusable
+from evinterp.errors import Unusable, reading
 from evinterp.events import ecf
 from evinterp.events.columns import Columns, name_columns
 from evinterp.events.ddd import open_ddd
@@ -50,6 +51,8 @@ def open_hdf5(path: Path, camera: str | None) -> Source:
     source = Source(
         path, f"HDF5 ({name})", columns.chunks(unit, offset), _stated_size(file, columns), frames, one_sensor
     )
+    if frames and isinstance(file.get("sharp_images"), h5py.Group):  # REBlur
+        source.sharp_frames = partial(_sharp_images, path, file["sharp_images"])
     if "EXT_TRIGGER/events" in file:
         triggers = _readable(file["EXT_TRIGGER/events"])[:]
         rising = triggers[triggers["p"] > 0]
@@ -152,6 +155,18 @@ def _frames(path: Path, group: Any, unit: float) -> tuple[Frames | None, bool]:
     return None, True
 
 
+def _image(path: Path, images: list[Any], index: int) -> np.ndarray:
+    check_size(path, images[index].shape)
+    return np.asarray(_readable(images[index], complete=False)[:])
+
+
+def _sharp_images(path: Path, group: Any) -> Frames | None:
+    """In the order of their names. They need no times of their own."""
+    with reading(path):
+        images = [group[name] for name in sorted(group)]
+        return stored_frames(path, np.arange(len(images)), partial(_image, path, images))
+
+
 def _stamped_images(path: Path, images: list[Any], unit: float) -> Frames | None:
     images = sorted(
         (image for image in images if "timestamp" in image.attrs), key=lambda image: image.attrs["timestamp"]
@@ -160,10 +175,7 @@ def _stamped_images(path: Path, images: list[Any], unit: float) -> Frames | None
     def attribute(name: str) -> np.ndarray:
         return to_microseconds(np.array([image.attrs[name] for image in images]).reshape(-1), unit)
 
-    def image(index: int) -> np.ndarray:
-        check_size(path, images[index].shape)
-        return np.asarray(_readable(images[index], complete=False)[:])
-
+    image = partial(_image, path, images)
     if images and "exposure_end" in images[0].attrs:
         starts, ends = attribute("exposure_start"), attribute("exposure_end")
         return stored_frames(path, (starts + ends) // 2, image, ends - starts)

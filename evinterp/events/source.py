@@ -45,6 +45,7 @@ class Source:
     one_sensor: bool = True  # whether `frames` share the events' pixels
     frame_position: tuple[int, int] | None = None  # x and y of their first pixel, if they show part of the sensor
     no_frames: str = "holds no frames"  # why `frames` is None
+    sharp_frames: Callable[[], Frames | None] | None = None  # opens the truth that a data set stores for `frames`
     triggers: Triggers = field(default_factory=Triggers)
     notes: list[str] = field(default_factory=list)
     files: Sequence[Path] = ()  # what it reads besides `path` and its frames, which no output may replace

@@ -108,6 +108,7 @@ class Job:
     grain: bool
     notes: list[str]
     exposures_with_events: tuple[int, int] | None = None  # and in all, where frames are restored
+    present: Callable[[Frame, np.ndarray], np.ndarray] = lambda frame, image: image  # what to give for each frame
     tally: Tally = field(default_factory=Tally)
 
     @property
@@ -119,7 +120,7 @@ class Job:
 
         def finish(frame: Frame) -> np.ndarray:
             self.tally.add(frame)
-            return encode(frame, self.runtime)
+            return self.present(frame, encode(frame, self.runtime))
 
         for run in self.schedule.positions.runs(self.schedule.part[wanted], LONGEST_STEP):
             with reporting_memory():

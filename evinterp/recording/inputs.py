@@ -15,6 +15,11 @@ FrameInput = PathLike | FrameArrays
 EventInput = PathLike | EventArrays
 
 
+def stem_of(given: PathLike) -> str:
+    path = Path(given)
+    return path.resolve().stem if path.name in ("", "..") else path.stem
+
+
 class InputOptions(TypedDict, total=False):
     """The keywords that every command which opens a take passes on to `Inputs`."""
 
@@ -49,9 +54,8 @@ class Inputs:
 
     @property
     def stem(self) -> str:
-        if not is_path(main := self.events if self.frames is None else self.frames):
-            return "frames"
-        return Path(main).resolve().stem if Path(main).name in ("", "..") else Path(main).stem
+        main = self.events if self.frames is None else self.frames
+        return stem_of(main) if is_path(main) else "frames"
 
     @property
     def span_s(self) -> tuple[float | None, float | None]:
@@ -65,6 +69,9 @@ class Inputs:
             raise EvinterpError("no input; pass a video or a recording, and any separate events with --events")
         for path in self.paths:
             check_input(path)
+        self.check_options()
+
+    def check_options(self) -> None:
         if self.timestamps is not None and (self.offset is not None or self.capture_fps is not None):
             raise EvinterpError("--timestamps already gives every frame's time; leave out --offset and --capture-fps")
         if self.offset is not None:

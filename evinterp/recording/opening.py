@@ -31,19 +31,19 @@ def open_recording(inputs: Inputs) -> Recording:
     return recording.select(shown).without_alpha()
 
 
-def open_with_range(inputs: Inputs) -> tuple[Recording, range]:
+def open_with_range(inputs: Inputs, use_events: bool = True) -> tuple[Recording, range]:
     """The recording, and which of its frames lie between `start` and `end`."""
-    whole = open_take(inputs).recording
+    whole = open_take(inputs, use_events).recording
     recording, shown = whole.around(whole.indices_between(*inputs.span_s))
     assert recording.timeline  # so that impossible times are refused before any model loads
     return recording, shown
 
 
-def open_take(inputs: Inputs) -> Take:
+def open_take(inputs: Inputs, use_events: bool = True) -> Take:
     inputs.check()
     saved = None if inputs.calibration is None else Calibration.load(Path(inputs.calibration))
-    frames, source = _open_files(inputs)
-    stream = EventStream(source) if source else None
+    frames, source = _open_files(inputs, use_events)
+    stream = EventStream(source) if source and use_events else None
     notes = frames.notes  # the same list, as reading the frames adds to it
     notes += stream.notes if stream else []
     if stream and not stream.facts.count:
@@ -54,7 +54,7 @@ def open_take(inputs: Inputs) -> Take:
         stream = None
     times, exposures = _listed_times(inputs, frames, stream)
     if stream is None:
-        if saved or inputs.offset is not None:
+        if use_events and (saved or inputs.offset is not None):
             raise EvinterpError("--calibration and --offset place events on a video; pass the events with --events")
         times = video_times(inputs, frames) if times is None else times
         exposures = frames.exposures_us if exposures is None else exposures
@@ -78,7 +78,7 @@ def open_file(path: Path, camera: str | None) -> tuple[Frames | None, Source | N
         ) from error
 
 
-def _open_files(inputs: Inputs) -> tuple[Frames, Source | None]:
+def _open_files(inputs: Inputs, use_events: bool) -> tuple[Frames, Source | None]:
     source: Source | None
     if inputs.frames is None:
         assert inputs.events is not None
@@ -93,7 +93,7 @@ def _open_files(inputs: Inputs) -> tuple[Frames, Source | None]:
         raise EvinterpError(
             f"{source.path}: {source.no_frames}; pass it as --events, and a video of the same take as --frames"
         )
-    if inputs.frames is not None and inputs.events is not None:
+    if inputs.frames is not None and inputs.events is not None and use_events:
         source = _open_events(inputs.events, inputs.camera)
     return frames, source
 

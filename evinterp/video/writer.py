@@ -22,6 +22,12 @@ from evinterp.video.sound import Sound
 from evinterp.video.tracks import Kept
 
 
+def default_suffix(codec: str | None) -> str:
+    if codec and codec.lower() not in CODECS:
+        raise EvinterpError(f"--codec {codec}: unknown; use one of {', '.join(CODECS)}")
+    return CODECS[(codec or "h264").lower()].suffixes[0]
+
+
 class Written(NamedTuple):
     frames: int
     encoding: str
@@ -57,9 +63,8 @@ class Destination:
         crf: int | None = None,
     ) -> "Destination":
         """Checks all that can be checked before any frame is made."""
-        if codec and (codec := codec.lower()) not in CODECS:
-            raise EvinterpError(f"--codec {codec}: unknown; use one of {', '.join(CODECS)}")
-        name = stem + CODECS[codec or "h264"].suffixes[0] if output is None else os.fspath(output)
+        suffix, codec = default_suffix(codec), codec and codec.lower()
+        name = stem + suffix if output is None else os.fspath(output)
         path = Path(name)
         folder = name.endswith(("/", os.sep)) or os.path.isdir(path)
         if folder and (codec or crf is not None):

@@ -1,0 +1,158 @@
+"""What `eval` has each method draw, and the truth to score it against."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from evinterp.errors import EvinterpError
+from evinterp.inference.exposures import Exposures
+from evinterp.inference.frame import Frame
+from evinterp.inference.jobs import Shutter
+from evinterp.inference.networks import Networks
+from evinterp.inference.pipelines import event_tensors, restored, sharp_motion, slow_motion
+from evinterp.inference.pixels import encode
+from evinterp.media import Frames
+from evinterp.recording.recording import Recording
+from evinterp.timeline import LARGEST_FACTOR
+
+Methods = dict[str, Iterator[np.ndarray]]
+
+
+class Trial(NamedTuple):
+    model: str
+    step: int  # true frames for each input frame
+    truth: Frames
+    scored: range  # of `truth`; each method gives one frame for each
+    methods: Methods  # the last is the plain one
+    notes: list[str]
+
+
+def hiding_trial(recording: Recording, networks: Networks, model: str, step: int) -> Trial:
+    """The recording is the truth. The input is one of every `step` frames or, for `deblur`, their mean."""
+    frames = recording.frames
+    if len(frames) < (needed := step + 1 if model == "slowmo" else 2 * step):
+        raise EvinterpError(
+            f"{frames.path}: {len(frames)} frames, and --skip {step - 1} needs {needed}; "
+            "lower it or use a longer recording"
+        )
+    if model == "slowmo":
+        keys = range(0, len(frames), step)
+        kept = recording.select(keys)
+        positions = _positions(frames.times_us[: keys[-1] + 1], kept)
+        methods = _interpolations(kept, networks, positions, step)
+    else:
+        blurred = _averaged(recording, step)
+        positions = _positions(frames.times_us[: len(blurred.frames) * step], blurred)
+        lengths, _ = Shutter(degrees=360).lengths(blurred, networks, range(len(blurred.frames)))
+        methods = _restorations(blurred, networks, positions, step, lengths)
+    return Trial(model, step, frames, range(len(positions)), methods, [])
+
+
+def truth_trial(
+    whole: Recording, shown: range, truth: Frames, networks: Networks, model: str | None, shutter: Shutter
+) -> Trial:
+    """The recording is the input, as it is."""
+    kinds = [(*each.size[::-1], next(each.read(0, 1)).shape[2]) for each in (truth, whole.frames)]
+    if kinds[0] != kinds[1]:
+        ours, theirs = (f"{width}x{height} {'grey' if depth == 1 else 'colour'}" for width, height, depth in kinds)
+        raise EvinterpError(f"{truth.path}: {ours} frames, and {whole.frames.path} has {theirs}; make them alike")
+    model = model or ("deblur" if len(truth) == len(whole.frames) else "slowmo")
+    step, recording = _true_step(whole.playback, truth, model), whole.select(shown)
+    centred = model == "deblur" and len(truth) == len(whole.frames) * step
+    count = len(shown) * step if centred else (len(shown) - 1) * step + 1
+    positions = ((np.arange(count) - centred * (step - 1) / 2) / step).tolist()
+    scored = range(shown.start * step, shown.start * step + count)
+    if model == "deblur":
+        lengths, note = shutter.lengths(recording, networks, range(len(shown)))
+        return Trial(model, step, truth, scored, _restorations(recording, networks, positions, step, lengths), [note])
+    if count == len(shown):
+        raise EvinterpError(f"{truth.path}: no frames between those of the input; pass --model deblur for sharp frames")
+    return Trial(model, step, truth, scored, _interpolations(recording, networks, positions, step), [])
+
+
+def _true_step(given: Frames, truth: Frames, model: str) -> int:
+    """A few counts fit in two ways. The files' rates decide then, or else the model's usual protocol."""
+    ways = [(len(truth) - 1, len(given) - 1), (len(truth), len(given))][:: 1 if model == "slowmo" else -1]
+    steps = [true // own for true, own in ways if own and true % own == 0 and 1 <= true // own <= LARGEST_FACTOR]
+    if not steps:
+        raise EvinterpError(
+            f"{truth.path}: {len(truth)} frames for the {len(given)} of {given.path}; "
+            "give F for each input frame, or F for each pair and the last frame"
+        )
+    stated = truth.rate / given.rate if truth.timed and given.timed and truth.rate and given.rate else None
+    return next((step for step in steps if step == stated), steps[0])
+
+
+def _variants(recording: Recording, uses_events: bool) -> dict[str, Recording]:
+    return ({"with events": recording} if uses_events else {}) | {"without events": recording.without_events()}
+
+
+def _images(frames: Iterator[Frame], networks: Networks) -> Iterator[np.ndarray]:
+    return (encode(frame, networks.runtime) for frame in frames)
+
+
+def _positions(all_times_us: np.ndarray, kept: Recording) -> list[float]:
+    """Where among the kept frames each time lies."""
+    elapsed, own = all_times_us - kept.frames.times_us[0], kept.frames.times_us - kept.frames.times_us[0]
+    within = elapsed.clip(0, own[-1])
+    return list((np.interp(within, own, np.arange(len(own))) + (elapsed - within) / kept.timeline.period_us).tolist())
+
+
+def _interpolations(kept: Recording, networks: Networks, positions: list[float], step: int) -> Methods:
+    count = len(kept.frames)
+
+    def blends() -> Iterator[np.ndarray]:
+        images = kept.frames.read(0, count)
+        start = next(images)
+        for key, end in enumerate(images):
+            for share in np.array(positions[key * step : (key + 1) * step]) % 1:
+                yield cv2.addWeighted(start, 1 - share, end, share, 0).reshape(start.shape)
+            start = end
+        yield start
+
+    covered = any(kept.has_events_between(index, index + 1) for index in range(count - 1))
+    methods = {
+        name: _images(slow_motion(each, networks, positions), networks)
+        for name, each in _variants(kept, covered).items()
+    }
+    return methods | {"plain blend": blends()}
+
+
+def _averaged(recording: Recording, step: int) -> Recording:
+    sharp, groups = recording.frames, len(recording.frames) // step
+    times = sharp.times_us[: groups * step].reshape(groups, step)
+
+    def read(start: int, stop: int) -> Iterator[np.ndarray]:
+        images = sharp.read(start * step, stop * step)
+        for first in images:
+            total = sum((next(images) for _ in range(step - 1)), first.astype(np.float32))
+            yield np.rint(total / step).astype(first.dtype)
+
+    blurry = replace(
+        sharp, times_us=times[:, 0] + (times[:, -1] - times[:, 0]) // 2, read=read, exposures_us=None, rate=None
+    )
+    return replace(recording, frames=blurry)
+
+
+def _restorations(
+    blurred: Recording, networks: Networks, positions: list[float], step: int, lengths_us: np.ndarray
+) -> Methods:
+    every, step_us = range(len(blurred.frames)), blurred.timeline.period_us / step
+
+    def exposures(each: Recording) -> Exposures:
+        return Exposures(each, lengths_us, event_tensors(each, networks))
+
+    def sharp(each: Recording) -> Iterator[Frame]:
+        if step == 1:
+            return restored(exposures(each), networks, every)
+        return sharp_motion(exposures(each), networks, positions, range(len(positions)), step_us)
+
+    variants = _variants(blurred, exposures(blurred).count_with_events(every) > 0)
+    methods = {name: _images(sharp(each), networks) for name, each in variants.items()}
+    uses = np.bincount(np.floor(np.add(positions, 0.5)).clip(0, every[-1]).astype(int), minlength=len(every))
+    nearest = ([image] * count for image, count in zip(blurred.frames.read(0, len(every)), uses, strict=True))
+    return methods | {"blurry input": chain.from_iterable(nearest)}
