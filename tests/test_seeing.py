@@ -33,7 +33,9 @@ def test_a_comparison_has_the_input_the_events_and_the_result(command, ball, run
     np.testing.assert_array_equal(given, first)
     np.testing.assert_array_equal(result, read_video(Path("plain"))[1])
     rows, columns = np.nonzero(events.max(2) > 200)
-    assert (columns.mean() + 16, rows.mean() + 80) == pytest.approx((51, 124), abs=3)  # the ball, either side of a bounce
+    assert (columns.mean() + 16, rows.mean() + 80) == pytest.approx(
+        (51, 124), abs=3
+    )  # the ball, either side of a bounce
     given, without = panels(read_video(Path("two"))[1], 2)
     assert np.array_equal(given, first) and psnr([without], [result]) < 25
 

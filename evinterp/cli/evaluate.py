@@ -8,7 +8,7 @@ from typer import Option
 
 import evinterp
 from evinterp.cli import options
-from evinterp.cli.reporting import check_takes, FrameProgress, one_line, say, say_error, say_notes
+from evinterp.cli.reporting import FrameProgress, check_takes, one_line, say, say_error, say_notes
 from evinterp.errors import EvinterpError
 
 if TYPE_CHECKING:

@@ -71,8 +71,9 @@ class EventTensors:
         self.view = SensorView(
             padded_size(size), padded_size(size) if same_grid else facts.size, device, matrix, facts.pitch, distortion
         )
-        if facts.pitch is not None and to_sensor is None:  # remapped events may fill only part of the frame
+        if facts.pitch is not None:  # remapped events may fill only part of the frame
             outline = cv2.convexHull(np.argwhere(facts.activity)[:, ::-1].astype(np.int32))
+            outline = np.rint(recording.geometry.in_frame(outline.astype(np.float32))).astype(np.int32)
             seen = cv2.fillConvexPoly(np.zeros(padded_size(size), np.uint8), outline, 1)
             self.view.coverage *= torch.tensor(seen, device=device)
         self.view.coverage[..., size[0] :, :] = 0
