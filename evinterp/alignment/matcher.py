@@ -77,6 +77,13 @@ class Matcher:
         radius = RADIUS_MARGIN * np.linalg.norm(points - centre, axis=1).max()
         return Lens((float(centre[0]), float(centre[1])), max(float(radius), 1))
 
+    def extrapolation(self, geometry: Geometry, other: Geometry) -> float:
+        """How many times further apart two geometries are over the shared view than where the frames change."""
+        warped, seen = self.warped(geometry)
+        apart = np.square(geometry.in_frame(self._cells) - other.in_frame(self._cells)).sum(2)[seen]
+        energy = np.square(warped).sum(0)[seen]
+        return float(np.sqrt(apart.sum() * energy.sum() / (len(apart) * (apart @ energy) + 1e-12)))
+
     def improved(self, geometry: Geometry, sums: np.ndarray, steps: int, stiffness: float = 1e-4) -> Geometry:
         """`stiffness` holds back shear, perspective and any lens where the picture says little about them."""
         height, width = self.grid.size

@@ -15,6 +15,7 @@ STEPS = 16  # offsets tried per frame period
 LARGEST_DRIFT = 5e-3
 _LENS_PLAN = {MIDDLE_SIZE // 2: (10, 1e-4), MIDDLE_SIZE: (5, 1e-5), FINE_SIZE: (3, 1e-5)}  # size: steps, stiffness
 _LENS_GAIN = 0.003  # in correlation; without distortion, a lens gains a tenth of this, or a third on real sensors
+_LENS_SHARE = 0.04  # of the mismatch; on blurred frames and real sensors, a false lens removes up to half of this
 _MOST_RECENTRINGS = 5
 _FEWEST_FOR_DRIFT = 60  # over fewer pairs, no real clock drifts by as much as the estimate scatters
 
@@ -83,7 +84,9 @@ class Refinement:
             if each >= size:
                 break
         without, with_lens = (matcher.agreement(each, sums).correlation for each in (geometry, distorted))
-        return distorted if with_lens > without + _LENS_GAIN else geometry
+        # Content in one part of the view says little about the rest, so it takes that much more to convince.
+        share = _LENS_SHARE * max(matcher.extrapolation(distorted, geometry), 1)
+        return distorted if with_lens - without > max(_LENS_GAIN, share * (1 - without)) else geometry
 
     def offset(self, fit: Fit, refit: bool, spread: bool = False) -> Fit:
         """Climbs to the best offset. `refit` fits each one's geometry, as offset and shift trade off in a pan."""
