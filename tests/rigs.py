@@ -12,7 +12,6 @@ from evinterp.alignment.geometry import pixel_centres
 from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
 from evinterp.media import DisplayInfo
-from evinterp.recording.tensors import EventTensors
 from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
@@ -60,10 +59,10 @@ class Optics:
 class World:
     """A hand-held camera on a textured wall, with a disc moving in front. Time is in frame periods."""
 
-    def __init__(self, seed, size, speed=1.0, disc_radius=40):
+    def __init__(self, seed, size, speed=1.0, disc_radius=40, disc_reach=None):
         random = np.random.default_rng(seed)
         self.size, self.unit = size, max(size) / 320
-        half = disc_radius + 8
+        half, self.disc_reach = disc_radius + 8, disc_reach
         self.wall, self.disc = dead_leaves(seed, 640, 640), dead_leaves(seed + 10**6, 2 * half, 2 * half)
         self.mask = cv2.circle(np.zeros((2 * half, 2 * half), np.uint8), (half, half), disc_radius, 255, -1)
         self.rates = np.exp(random.uniform(np.log(0.03), np.log(0.9), (5, 8)))
@@ -83,6 +82,8 @@ class World:
     def layers(self, time, to_view=None, size=None, parallax=(0, 0)):
         """The wall, the disc, and where the disc is."""
         x, y, turn, disc_x, disc_y = (self.swings * np.sin(self.rates * time + self.phases)).sum(1)
+        if reach := self.disc_reach:
+            disc_x, disc_y = reach * np.sin((np.array([disc_x, disc_y]) + [x, y]) / reach) - [x, y]
         size = (size or self.size)[::-1]
         camera = np.array([[np.cos(turn), -np.sin(turn), x], [np.sin(turn), np.cos(turn), y], [0, 0, 1]])
         camera = shift(self.size[1] / 2, self.size[0] / 2) @ np.diag([self.unit, self.unit, 1]) @ camera
@@ -100,11 +101,10 @@ def write_video(path, images, rate=30, codec="h264", crf=18, display=None):
     return path
 
 
-def sampled_places(recording):
+def sampled_places(view, size):
     """The event coordinates from which the networks' maps are read, for each frame pixel; NaN beyond the sensor."""
-    view, (height, width) = EventTensors(recording, torch.device("cpu")).view, recording.frames.size
     x, y = torch.from_numpy(pixel_centres(view.size) * view.cell).unbind(2)
-    read = view.to_frames(torch.stack([x, y, torch.ones_like(x)])[:, None])[:, 0, :height, :width]
+    read = view.to_frames(torch.stack([x, y, torch.ones_like(x)])[:, None])[:, 0, : size[0], : size[1]]
     return torch.where(read[2] > 0.999, read[:2], torch.nan).permute(1, 2, 0).numpy()
 
 
@@ -131,6 +131,7 @@ class Rig:
     sensor_lens: Optics = Optics()
     parallax: tuple = (0.0, 0.0)  # how far the sensor sees the disc displaced against the wall, in frame pixels
     disc_radius: int = 40  # in 320ths of the frames' longer side
+    disc_reach: int | None = None  # likewise; how far it may stray from the frames' centre
 
     @classmethod
     def draw(cls, seed):
@@ -170,14 +171,16 @@ class Rig:
 
     @classmethod
     def draw_two_depths(cls, seed):
-        """A large disc, with a parallax of 0.5 to 2.5% of the frames' longer side."""
+        """A large disc that stays in view, with a parallax of 0.5 to 2.5% of the frames' longer side."""
         rig, random = cls.draw(seed), np.random.default_rng([seed, 2])
         length, angle = random.uniform(0.005, 0.025) * max(rig.frame_size), random.uniform(0, 2 * np.pi)
         parallax = length * np.cos(angle), length * np.sin(angle)
-        return replace(rig, parallax=parallax, disc_radius=int(random.integers(45, 75)))
+        return replace(rig, parallax=parallax, disc_radius=int(random.integers(35, 60)), disc_reach=50)
 
     def world(self, seed=None):
-        return World(self.seed if seed is None else seed, self.frame_size, self.speed, self.disc_radius)
+        return World(
+            self.seed if seed is None else seed, self.frame_size, self.speed, self.disc_radius, self.disc_reach
+        )
 
     @property
     def to_sensor(self):
@@ -229,6 +232,12 @@ class Rig:
         error = self.frame_lens.distorted(back, self.frame_size) - pixel_centres(self.frame_size)
         shared = ((true >= 0) & (true < self.sensor_size[::-1]) & np.isfinite(found)).all(2)
         return np.where(shared, np.linalg.norm(error, axis=2), np.nan)
+
+    def depth_errors(self, view, pair):
+        """The mean error in frame pixels on the wall and on the disc, halfway through a pair."""
+        places, disc = sampled_places(view, self.frame_size), self.world().layers(pair + 0.5)[2]
+        errors = self.misplacement(places)[~disc], self.misplacement(places, self.parallax)[disc]
+        return np.array([np.nanmean(each) if np.isfinite(each).any() else np.nan for each in errors])
 
     def errors(self, recording):
         """The mean error in frame pixels where both cameras see, and the worst in time, in periods."""

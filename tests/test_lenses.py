@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from evinterp import EvinterpError
 from evinterp.alignment.calibration import Calibration
@@ -12,6 +13,7 @@ from evinterp.alignment.geometry import Geometry, pixel_centres
 from evinterp.alignment.lens import Lens
 from evinterp.recording.inputs import Inputs
 from evinterp.recording.opening import open_recording
+from evinterp.recording.tensors import EventTensors
 from tests.rigs import Optics, Rig, sampled_places
 
 LENS = Lens((60.0, 40.0), 80.0, (0.2, 0.05), (0.01, -0.02))
@@ -36,7 +38,7 @@ def test_a_lens_is_inverted_far_beyond_its_radius_too(lens):
 )
 def test_events_are_read_through_the_fitted_lens(rig, tmp_path):
     recording = open_recording(Inputs(*rig.write(tmp_path)))
-    errors = rig.misplacement(sampled_places(recording))
+    errors = rig.misplacement(sampled_places(EventTensors(recording, torch.device("cpu")).view, rig.frame_size))
     assert np.nanmean(errors) < 0.25 and np.nanpercentile(errors, 95) < 0.6 and rig.errors(recording)[1] < 0.05
 
 

@@ -30,6 +30,11 @@ def shrunk(image: np.ndarray, longer_side: float) -> np.ndarray:
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
+def small_grey(image: np.ndarray) -> np.ndarray:
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.shape[2] == 3 else image[..., 0]
+    return shrunk(grey if grey.dtype == np.uint8 else (grey // 256).astype(np.uint8), WORKING_SIZE)
+
+
 @dataclass(frozen=True)
 class FramePair:
     """Two neighbouring frames, small and grey. Times are on the video's clock."""
@@ -38,7 +43,7 @@ class FramePair:
     end_us: float
     first: np.ndarray
     second: np.ndarray
-    activity: float
+    activity: float = 0.0
 
     def change(self) -> np.ndarray:
         return cv2.LUT(self.second, _LOG) - cv2.LUT(self.first, _LOG)
@@ -54,8 +59,7 @@ class VideoSignal:
         kept: dict[int, FramePair] = {}
         previous = None
         for index, image in enumerate(frames.read(0, len(frames)), -1):
-            grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.shape[2] == 3 else image[..., 0]
-            grey = shrunk(grey if grey.dtype == np.uint8 else (grey // 256).astype(np.uint8), WORKING_SIZE)
+            grey = small_grey(image)
             thumbnail = shrunk(cv2.LUT(grey, _LOG), THUMBNAIL)
             if previous is not None:
                 change = thumbnail - previous[1]

@@ -1,6 +1,7 @@
 """Turns lists of events into images on the frames' pixel grid."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from itertools import product
 from typing import NamedTuple
 
@@ -89,9 +90,20 @@ class SensorView:
         density = float(to_sensor[:2, :2].det().abs().sqrt() / to_sensor[2, 2].abs()) / self.cell
         if density > 1.4:  # reading a much finer grid point by point would skip most of its events
             self._filtered_size = round(self.size[0] / density), round(self.size[1] / density)
-            ratio = torch.tensor([self._filtered_size[i] / self.size[i] for i in (1, 0)]).view(1, 2, 1, 1)
-            positions = (positions + 0.5) * ratio.to(positions) - 0.5
+            positions = (positions + 0.5) * self._filtered_ratio().to(positions) - 0.5
         self._positions = positions
+
+    def _filtered_ratio(self) -> Tensor:
+        return torch.tensor([self._filtered_size[i] / self.size[i] for i in (1, 0)]).view(1, 2, 1, 1)
+
+    def shifted(self, offsets: Tensor) -> "SensorView":
+        """With offsets, laid out as `distortion` is. They stop at the sensor's edge, so that `coverage` stays true."""
+        start = pixel_grid(*self.coverage.shape[2:], self.device) if self._positions is None else self._positions
+        moved = start + self._in_cells(offsets) * self._filtered_ratio().to(start)
+        last = start.new_tensor(self._filtered_size[::-1]).view(1, 2, 1, 1) - 1
+        view = copy(self)
+        view._positions = moved.clamp_(start.clamp(max=0), torch.maximum(start, last))
+        return view
 
     def _in_cells(self, moves: Tensor) -> Tensor:
         """A mesh of moves in event coordinates, as one for each frame pixel."""

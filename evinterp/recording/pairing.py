@@ -80,6 +80,7 @@ class Pairing:
             self.stream,
             geometry,
             self.notes,
+            follow_parallax=self.inputs.align and not self._one_sensor(),
         )
         confidence = round(fit.agreement.correlation, 3) if fit else None
         return Take(
@@ -139,11 +140,16 @@ class Pairing:
             None if sensor == (height, width) or unstated else scaling(sensor[1] / width, sensor[0] / height)
         )
 
+    def _same_pixels(self) -> bool:
+        return self._assumed_geometry().to_sensor is None or (self.position is not None and not self.saved)
+
+    def _one_sensor(self) -> bool:
+        return self.own is not None and self.stream.source.one_sensor and self._same_pixels()
+
     def _fit(self, times: np.ndarray, clock: Clock | None) -> Fit | None:
         """None where the inputs are to be trusted as they are."""
         inputs, assumed = self.inputs, self._assumed_geometry()
-        same_pixels = assumed.to_sensor is None or (self.position is not None and not self.saved)
-        one_sensor = self.own is not None and self.stream.source.one_sensor and same_pixels
+        same_pixels, one_sensor = self._same_pixels(), self._one_sensor()
         untouched = inputs.timestamps is None and inputs.offset is None
         stamped = one_sensor and untouched and self.own is not None and self.own.exposures_us is not None
         if (

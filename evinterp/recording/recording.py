@@ -25,6 +25,7 @@ class Recording:
     geometry: Geometry = Geometry()
     notes: list[str] = field(default_factory=list)
     start_s: float = 0  # from the file's first frame to the first of these, on `clock`
+    follow_parallax: bool = False  # whether each pair may add an offset field to `geometry`
 
     @cached_property
     def clock(self) -> Timeline:

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from evinterp.media import is_transparent
 from evinterp.models.interpolator.pair import SIZE_MULTIPLE
 from evinterp.ops.event_maps import CONTEXT, EventBlock, EventMaps, SensorView, binned_counts, event_maps
+from evinterp.recording.offsets import PairOffsets
 from evinterp.recording.recording import Recording
 
 _MAP_PIXELS = 16_000_000
@@ -78,13 +79,21 @@ class EventTensors:
             self.view.coverage *= torch.tensor(seen, device=device)
         self.view.coverage[..., size[0] :, :] = 0
         self.view.coverage[..., size[1] :] = 0
+        self._offsets = PairOffsets(recording, padded_size(size))
+
+    def view_at(self, time_us: int) -> SensorView:
+        """`view`, with the offsets of the frame pair at that time if it has any."""
+        offsets = self._offsets.at(time_us)
+        return self.view if offsets is None else self.view.shifted(torch.from_numpy(offsets))
 
     def maps(
         self, origin_us: int, period_us: float, times: Sequence[float], reach: tuple[float, float] | None = None
     ) -> EventMaps:
         """The maps at `times`, which count periods from `origin_us`. `reach` is as for `event_maps`."""
         first, last = reach or (min(times), max(times))
-        return event_maps(self._blocks(origin_us, period_us, first - CONTEXT, last + CONTEXT), times, self.view, reach)
+        return event_maps(
+            self._blocks(origin_us, period_us, first - CONTEXT, last + CONTEXT), times, self.view_at(origin_us), reach
+        )
 
     def maps_in_turn(self, origin_us: int, period_us: float, times: list[float]) -> Iterator[EventMaps]:
         """As `maps`, one time after another, so that large frames need little memory."""
@@ -98,7 +107,7 @@ class EventTensors:
 
     def counts(self, origin_us: int, period_us: float, edges: Sequence[float]) -> Tensor:
         """The events in bins whose `edges` count periods from `origin_us`."""
-        return binned_counts(self._blocks(origin_us, period_us, edges[0], edges[-1]), edges, self.view)
+        return binned_counts(self._blocks(origin_us, period_us, edges[0], edges[-1]), edges, self.view_at(origin_us))
 
     def _blocks(self, origin_us: int, period_us: float, start: float, end: float) -> Iterator[EventBlock]:
         start_us, end_us = (origin_us + round(time * period_us) for time in (start, end))
