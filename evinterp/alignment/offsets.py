@@ -24,7 +24,7 @@ _STRAIGHT = 0.15  # an edge is straight if less of its gradients' energy than th
 _MATCH = 0.55, 0.7  # the correlation around it
 _GAIN = 0.15, 0.3  # the share of the mismatch there that it removes
 _LENGTH = 0.3, 0.6  # in cells; events run late by about this much where nothing is misplaced
-_SHARPNESS = 0.7, 0.85  # the correlation of the sums with and without blur; heavy blur shifts bright edges
+_SHARPNESS = 0.85, 0.95  # the correlation of the sums with and without blur; heavy blur shifts bright edges
 _PAIR_GAIN = 0.03  # of the whole pair's mismatch; well-aligned pairs stay below it
 
 
