@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from evinterp.errors import EvinterpError
+from evinterp.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from evinterp.api.align import align
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from evinterp.api.train import train
     from evinterp.api.view import view
 
-__version__ = "0.1.0"
 __all__ = [
     "EvinterpError",
     "align",

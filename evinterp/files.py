@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -15,6 +16,7 @@ from evinterp.errors import EvinterpError
 
 PathLike = str | os.PathLike[str]
 
+_HIDDEN = ".unfinished-"
 _NUMBERED_FRAME = re.compile(r"\d{8}\.png")
 # FFmpeg plays the files that these list: a signature, and the pattern of a name.
 _PLAYLISTS = {
@@ -70,11 +72,11 @@ class Output:
         # Links and `..` are resolved once, so that the place checked is the place written.
         self._target = target = Path(os.path.realpath(path))
         self.protect(inputs)
-        with self._reporting():
+        with self.reporting():
             if target.exists() and not (target.is_dir() if folder else target.is_file()):
                 kind = "a folder" if target.is_dir() else "a file" if target.is_file() else "a device or pipe"
                 raise EvinterpError(f"{path}: is {kind}; name a {'folder' if folder else 'file'} with {option}")
-            if os.path.lexists(target) and not overwrite and not (target.is_dir() and not any(target.iterdir())):
+            if os.path.lexists(target) and not overwrite and not _is_empty_folder(target):
                 raise EvinterpError(f"{path}: already exists; pass --overwrite or choose another {self._option}")
             home = next(each for each in (self._home, *self._home.parents) if each.exists())
         if not home.is_dir() or not os.access(home, os.W_OK):
@@ -100,9 +102,9 @@ class Output:
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """A hidden path on the output's disk. What is neither published nor set aside is removed afterwards."""
-        with self._reporting():
+        with self.reporting():
             self._home.mkdir(parents=True, exist_ok=True)
-            scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=self._home))
+            scratch = Path(tempfile.mkdtemp(prefix=_HIDDEN, dir=self._home))
             try:
                 yield scratch / ("frames" if self.folder else self.path.name)
             finally:
@@ -149,12 +151,18 @@ class Output:
             file.replace(self._target / file.name)
 
     @property
+    def workspace(self) -> Path:
+        """A hidden folder on the output's disk that a later run finds again. The checksum keeps its name short."""
+        name = self._target.name
+        return self._home / f"{_HIDDEN}{name[:40]}-{zlib.crc32(os.fsencode(name)):08x}"
+
+    @property
     def _home(self) -> Path:
         """Where drafts go. An existing folder may be a disk of its own."""
         return self._target if self.folder and self._target.is_dir() else self._target.parent
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def reporting(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -162,6 +170,11 @@ class Output:
                 f"{self.path}: could not be written ({error.strerror or error}); "
                 f"check the name and the free space, or choose another {self._option}"
             ) from error
+
+
+def _is_empty_folder(path: Path) -> bool:
+    """What an interrupted run left in it does not count."""
+    return path.is_dir() and all(each.name.startswith(_HIDDEN) for each in path.iterdir())
 
 
 def _same(first: Path, second: Path) -> bool:

@@ -18,10 +18,9 @@ Report = Callable[[Path, Result | EvinterpError], None]  # called as each take e
 
 @dataclass(frozen=True)
 class Batch(Generic[Result]):
-    """Both are by take."""
-
     results: dict[Path, Result] = field(default_factory=dict)
     failures: dict[Path, str] = field(default_factory=dict)
+    skipped: list[Path] = field(default_factory=list)  # finished by the run that was resumed
 
 
 def split_takes(given: FrameInput | Takes | None) -> tuple[FrameInput | None, list[Path]]:
@@ -55,7 +54,7 @@ def output_folder(given: PathLike | None, option: str = "--output") -> Path:
     return folder
 
 
-def run_each(takes: list[Path], work: Callable[[Path], Result], report: Report[Result] | None) -> Batch[Result]:
+def run_each(takes: Sequence[Path], work: Callable[[Path], Result], report: Report[Result] | None) -> Batch[Result]:
     batch = Batch[Result]()
     for take in takes:
         outcome: Result | EvinterpError

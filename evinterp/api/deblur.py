@@ -16,7 +16,8 @@ EXTRAPOLATION_FACTOR = 7
 
 def _command(shutter: Shutter, options: DrawingOptions) -> Command:
     factor = EXTRAPOLATION_FACTOR if options.get("extrapolate") else 1
-    return Command("sharp", factor, partial(deblur_job, shutter=shutter))
+    own = {"shutter": shutter.degrees, "exposure": shutter.milliseconds}
+    return Command("sharp", factor, partial(deblur_job, shutter=shutter), own)
 
 
 @overload

@@ -2,14 +2,19 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from evinterp.api.fingerprint import fingerprint
+from evinterp.api.processes import Processes
 from evinterp.api.request import Request
+from evinterp.api.segmenting import Progress, SegmentedRun, needs_segments, reported
 from evinterp.errors import EvinterpError
 from evinterp.files import Output, PathLike
 from evinterp.inference.devices import reporting_memory
@@ -19,8 +24,6 @@ from evinterp.moments import write_moments
 from evinterp.video.sound import Sound
 from evinterp.video.tracks import Kept
 from evinterp.video.writer import Destination
-
-Progress = Callable[[int, int], None]  # frames done, and in all
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Writing:
     output: PathLike | None
     save_times: PathLike | None
     overwrite: bool
+    resume: bool
     codec: str | None
     crf: int | None
     audio: bool
@@ -73,9 +77,15 @@ def stream(request: Request) -> FrameStream:
     return FrameStream(request.job(*request.open()))
 
 
+class _Prepared(NamedTuple):
+    destination: Destination
+    time_list: Output | None
+    job: Job
+    sound: Sound | Kept | None
+
+
 @reporting_memory()
-def write_take(request: Request, writing: Writing, progress: Progress | None) -> Summary:
-    started = time.monotonic()
+def _prepare(request: Request, writing: Writing) -> _Prepared:
     request.inputs.check()
     destination = Destination.plan(
         writing.output, request.stem, request.paths, writing.overwrite, writing.codec, writing.crf
@@ -84,12 +94,22 @@ def write_take(request: Request, writing: Writing, progress: Progress | None) ->
     recording, shown = request.open()
     recording.protect_from(destination.output, *filter(None, [time_list]))
     job = request.job(recording, shown)
-    schedule, sound = job.schedule, _sound(job.schedule, shown, writing.audio)
-    images = reported(job.images(), len(schedule), progress)
-    count, encoding, notes = destination.write(images, schedule.rate, recording.playback.display, sound)
+    return _Prepared(destination, time_list, job, _sound(job.schedule, shown, writing.audio))
+
+
+def write_take(request: Request, writing: Writing, progress: Progress | None, processes: Processes) -> Summary:
+    started, prepared = time.monotonic(), list[_Prepared]()
+    processes.each(lambda: prepared.append(_prepare(request, writing)))  # a job cannot be sent to the others
+    ((destination, time_list, job, sound),) = prepared
+    schedule = job.schedule
+    if needs_segments(job, destination, processes):
+        run = SegmentedRun(job, destination, sound, processes)
+        count, encoding, notes = run.write(fingerprint(request, job.recording, destination), writing.resume, progress)
+    else:
+        images = reported(job.images(), len(schedule), progress)
+        count, encoding, notes = destination.write(images, schedule.rate, job.recording.playback.display, sound)
     if time_list:
-        with time_list.staged() as draft:
-            write_moments(draft, schedule.times, schedule.event_times_us)
+        processes.first(partial(_save_times, time_list, schedule))
     return Summary(
         destination.path,
         count,
@@ -103,6 +123,11 @@ def write_take(request: Request, writing: Writing, progress: Progress | None) ->
         schedule.times,
         schedule.event_times_us,
     )
+
+
+def _save_times(output: Output, schedule: Schedule) -> None:
+    with output.staged() as draft:
+        write_moments(draft, schedule.times, schedule.event_times_us)
 
 
 def _time_list(writing: Writing, request: Request, destination: Destination) -> Output | None:
@@ -129,10 +154,3 @@ def _sound(schedule: Schedule, shown: range, wanted: bool) -> Sound | Kept | Non
     if not wanted or playback.sound is None:
         return None
     return Sound(playback.sound, start_s, lambda seconds: input_time(seconds) - first_s)
-
-
-def reported(frames: Iterator[np.ndarray], count: int, progress: Progress | None) -> Iterator[np.ndarray]:
-    for done, frame in enumerate(frames, 1):
-        yield frame
-        if progress:
-            progress(done, count)

@@ -41,6 +41,7 @@ class Command(NamedTuple):
     label: str  # ends the default name
     usual_factor: int
     make_job: Callable[[Recording, range, Networks, Drawing], Job]
+    options: dict[str, float | None]  # its own, which `make_job` knows
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from evinterp.files import PathLike
 from evinterp.inference.jobs import slowmo_job
 from evinterp.recording.inputs import EventInput, FrameInput
 
-_COMMAND = Command("slowmo", 8, slowmo_job)
+_COMMAND = Command("slowmo", 8, slowmo_job, {})
 
 
 @overload

@@ -13,7 +13,7 @@ import numpy as np
 from evinterp.alignment.signals import EventGrid
 from evinterp.api.comparing import FULL_COLOUR, EventSums
 from evinterp.api.pictures import with_events
-from evinterp.api.rendering import Progress, reported
+from evinterp.api.segmenting import Progress, reported
 from evinterp.errors import EvinterpError
 from evinterp.events import open_source
 from evinterp.events.stream import EventStream

@@ -118,8 +118,12 @@ def say_take(take: Path, outcome: "Summary | EvinterpError", progress: FrameProg
 
 def say_result(result: "Summary | Batch[Summary]", quiet: bool) -> None:
     from evinterp.api.batches import Batch
+    from evinterp.api.processes import Processes
 
+    quiet = quiet or Processes.joined().rank > 0  # under torchrun, every process has the result
     if isinstance(result, Batch):
+        if result.skipped:
+            say(f"Skipped {len(result.skipped)} takes whose outputs exist.", quiet)
         check_takes(result)
         say(f"Finished {len(result.results)} takes.", quiet)
     else:

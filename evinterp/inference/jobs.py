@@ -86,6 +86,10 @@ class Tally:
     cuts: set[int] = field(default_factory=set)  # the first frame of each new scene
     repeats: set[int] = field(default_factory=set)
 
+    @classmethod
+    def of(cls, parts: list["Tally"]) -> "Tally":
+        return cls(**{name: set[int]().union(*(vars(part)[name] for part in parts)) for name in vars(cls())})
+
     def add(self, frame: Frame) -> None:
         if len(frame.keys) == 2:
             start, end = frame.keys

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
@@ -43,15 +44,21 @@ class Recording:
             )
         return timeline
 
+    @property
+    def files(self) -> list[Path]:
+        """All that it reads, apart from `image_files`."""
+        of_events = [self.events.path, *self.events.source.files] if self.events else []
+        return [self.frames.path, *with_listed_files(self.frames.path), *of_events]
+
+    @property
+    def image_files(self) -> list[Path]:
+        own = self.events.source.frames if self.events else None
+        return [*self.frames.files, *(own.files if own else ())]
+
     def protect_from(self, *outputs: Output) -> None:
         """Refuses outputs that would harm the files that this recording refers to."""
-        files, images = [self.frames.path, *with_listed_files(self.frames.path)], [*self.frames.files]
-        if self.events:
-            source = self.events.source
-            files += [source.path, *source.files]
-            images += source.frames.files if source.frames else []
         for output in outputs:
-            output.protect(files, images)
+            output.protect(self.files, self.image_files)
 
     def indices_between(self, start_s: float | None, end_s: float | None) -> range:
         """The frames shown from `start_s` up to `end_s`, counting from the first."""

@@ -1,9 +1,10 @@
 """Encodes frames, and sound, into one video file."""
 
 import os
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -27,6 +28,8 @@ class Codec(NamedTuple):
 
 
 _MP4_FAMILY = ".mp4", ".m4v", ".mov"
+# For .m4v FFmpeg would write for an iPod, which has no HEVC.
+_FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm", ".avi": "avi"}
 CODECS = {
     "h264": Codec("libx264", (*_MP4_FAMILY, ".mkv"), 17, 51, {"preset": "veryfast"}),
     "hevc": Codec("libx265", (*_MP4_FAMILY, ".mkv"), 19, 51, {"preset": "fast", "x265-params": "log-level=none"}, 16),
@@ -65,7 +68,21 @@ class Encoder:
         image = over_black(image) if self._flatten else image
         frame = self._converter.to_frame(image, self._stream.codec_context.format, self._display)
         frame.pts, frame.time_base = self.count, 1 / self._rate
-        self._container.mux(self._stream.encode(frame))
+        self._mux(self._stream.encode(frame))
+        self._count_frame()
+
+    def copy(self, packets: Iterable["av.Packet[Any]"], like: np.ndarray) -> None:
+        """In place of `write`: a packet for each frame, from an encoder with these settings and images `like` this."""
+        self._stream = self._open(like)
+        for packet in packets:
+            packet.stream, packet.time_base = self._stream, 1 / self._rate
+            self._mux([packet])
+            self._count_frame()
+
+    def _mux(self, packets: Sequence["av.Packet[Any]"]) -> None:
+        self._container.mux(packets)
+
+    def _count_frame(self) -> None:
         self.count += 1
         if self._track:
             self._track.write_until(float(self.count / self._rate))
@@ -73,7 +90,7 @@ class Encoder:
     def close(self) -> None:
         if self._stream:
             with self._container:
-                self._container.mux(self._stream.encode())
+                self._mux(self._stream.encode())
                 if self._track:
                     self._track.finish()
 
@@ -92,12 +109,7 @@ class Encoder:
         if name == "av1" and self._rate > _HIGHEST_AV1_RATE:
             options["svtav1-params"] = f"fps-num={_HIGHEST_AV1_RATE}:fps-denom=1"
         os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder otherwise prints its settings
-        self._container = av.open(
-            f"file:{self._draft}",
-            "w",
-            "mp4" if self._suffix == ".m4v" else None,  # by that name FFmpeg writes for an iPod, which has no HEVC
-            container_options={"movflags": "+faststart"} if self._suffix in _MP4_FAMILY else {},
-        )
+        self._container = self._open_container(_FORMATS[self._suffix])
         stream = self._container.add_stream(codec.encoder, self._rate, options=options)
         assert isinstance(stream, av.VideoStream)
         context, display = stream.codec_context, self._display
@@ -116,6 +128,10 @@ class Encoder:
             self._container.start_encoding()
         self.encoding = f"{name} {pixels}" + (" with sound" if self._container.streams.audio else "")
         return stream
+
+    def _open_container(self, format_name: str) -> av.container.OutputContainer:
+        options = {"movflags": "+faststart"} if self._suffix in _MP4_FAMILY else {}
+        return av.open(f"file:{self._draft}", "w", format_name, container_options=options)
 
     def _usual_codec(self, image: np.ndarray) -> str:
         if image.shape[2] == 4 and self._crf is None:

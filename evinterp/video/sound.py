@@ -9,6 +9,9 @@ import numpy as np
 from evinterp.media import SAMPLE_RATE, SoundSource
 from evinterp.video.stretching import Tempo, stretched
 
+# AVI cannot hide an encoder's priming samples, and would delay the pictures by a frame for them.
+_CODECS = {"webm": "libopus", "avi": "pcm_s16le"}
+
 
 @dataclass(frozen=True)
 class Sound:
@@ -19,7 +22,7 @@ class Sound:
 
 class SoundTrack:
     def __init__(self, sound: Sound, container: av.container.OutputContainer) -> None:
-        codec = "libopus" if container.format.name == "webm" else "aac"
+        codec = _CODECS.get(container.format.name, "aac")
         stream = container.add_stream(codec, SAMPLE_RATE, layout=sound.source.layout)
         assert isinstance(stream, av.AudioStream)
         self._container, self._stream, self._layout, self._written = container, stream, sound.source.layout, 0

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
 from av.subtitles.stream import SubtitleStream
@@ -33,7 +34,8 @@ _PREROLL_S = 0.1  # a decoder needs the packets before a cut to give the sound j
 _SEEK_MARGIN_S = 30  # longer than a subtitle stays up
 
 
-class Kept(NamedTuple):
+@dataclass(frozen=True)
+class Kept:
     """The stretch of a video whose tracks and tags to keep."""
 
     original: Original
@@ -44,7 +46,7 @@ class Kept(NamedTuple):
 
 class KeptTracks:
     def __init__(self, kept: Kept, rate: Fraction, output: av.container.OutputContainer, notes: list[str]) -> None:
-        original, start_s, duration_s, with_sound = kept
+        original, start_s, duration_s, with_sound = kept.original, kept.start_s, kept.duration_s, kept.with_sound
         self._start_s, self._duration_s, self._output = start_s, duration_s, output
         self._input, self._encoded = open_container(original.path), list[SoundTrack]()
         self._copies: dict[int, av.stream.Stream] = {}

@@ -1,8 +1,8 @@
 """Writes frames as a video or as numbered PNG files. Nothing has its final name until it is whole."""
 
 import os
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -37,8 +37,8 @@ class Written(NamedTuple):
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, after the frames made so far were saved."""
 
-    def __init__(self, path: Path, frames: int) -> None:
-        super().__init__(f"interrupted; the first {frames} frames are in {path}")
+    def __init__(self, path: Path, frames: int, remedy: str | None = None) -> None:
+        super().__init__(f"interrupted; the first {frames} frames are in {path}" + (f"; {remedy}" if remedy else ""))
         self.path = path
 
 
@@ -88,9 +88,9 @@ class Destination:
         self, images: Iterable[np.ndarray], rate: Fraction, display: DisplayInfo, sound: Sound | Kept | None = None
     ) -> Written:
         """`images` are as `Frames` gives them, and must not be changed afterwards."""
-        with self.output.draft() as draft:
+        with self.output.draft() as draft, self.reporting():
             sink = (
-                _Pngs(draft)
+                Pngs(draft)
                 if self.output.folder
                 else Encoder(draft, self.path, self.codec, self.crf, rate, display, sound)
             )
@@ -104,26 +104,36 @@ class Destination:
                 if not sink.count:
                     raise
                 raise Interrupted(self.output.set_aside(draft, "partial"), sink.count) from None
+            self.output.publish(draft)
+        return Written(sink.count, sink.encoding, sink.notes)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        with self.output.reporting():
+            try:
+                yield
             except av.FFmpegError as error:
                 raise EvinterpError(
                     f"{self.path}: could not be written ({error.strerror}); check the disk, or try another --codec"
                 ) from error
-            self.output.publish(draft)
-        return Written(sink.count, sink.encoding, sink.notes)
 
 
-class _Pngs:
+class Pngs:
     encoding = "PNG"
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.count = folder, 0
+    def __init__(self, folder: Path, first: int = 0) -> None:
+        self.folder, self._first, self.count = folder, first, 0
         self.notes: list[str] = []
         self._pool = OrderedPool[None]()
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
+
+    @staticmethod
+    def name(index: int) -> str:
+        return f"{index:08d}.png"
 
     def write(self, image: np.ndarray) -> None:
         self.count += 1
-        self._pool.add(partial(write_png, self.folder / f"{self.count - 1:08d}.png", image))
+        self._pool.add(partial(write_png, self.folder / self.name(self._first + self.count - 1), image))
 
     def close(self) -> None:
         with closing(self._pool):
