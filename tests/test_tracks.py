@@ -77,6 +77,7 @@ def test_tracks_and_tags_are_kept(source, name, codecs):
     assert len(copied) > 25 and b"".join(copied) in b"".join(original)
     frames, ((time, words),) = open_frames(Path(name)), packets_of(name, subtitles=0)
     assert time - frames.times_us[0] / 1e6 == pytest.approx(0.2, abs=0.002) and "déjà vu".encode() in words
+    assert frames.times_us[0] < 25_000  # a packet of sound at most
     assert beep_times(heard(frames)) == pytest.approx([0.2], abs=0.003)
 
 

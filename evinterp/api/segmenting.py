@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import groupby, islice, takewhile
+from itertools import islice, takewhile
 from typing import TypeVar
 
 import numpy as np
@@ -78,8 +78,11 @@ class SegmentedRun:
         with self._destination.reporting():
             return work()
 
+    def _segment(self, first: int) -> range:
+        return range(first, min(first + SEGMENT_FRAMES, self._count))
+
     def _segments(self) -> Iterator[range]:
-        return (range(self._count)[first : first + SEGMENT_FRAMES] for first in range(0, self._count, SEGMENT_FRAMES))
+        return map(self._segment, range(0, self._count, SEGMENT_FRAMES))
 
     def _record(self, frames: range) -> Record | None:
         return self._workspace.load(frames, self._files.paths(frames))
@@ -95,26 +98,39 @@ class SegmentedRun:
             )
 
     def _draw(self, done: set[range], progress: Progress | None) -> None:
-        own = self._processes.share([each for each in self._segments() if each not in done])
-        left = sum(map(len, own))
+        starts, finished = range(0, self._count, SEGMENT_FRAMES), {frames.start for frames in done}
+        if not (own := self._processes.share([each for each in starts if each not in finished] if done else starts)):
+            return
+        last = self._segment(own[-1])
+        left = (len(own) - 1) * SEGMENT_FRAMES + len(last)
         total = self._count if self._processes.count == 1 else left
-        # Neighbouring segments are drawn as one stream, and only the encoder starts anew.
-        for _, group in groupby(enumerate(own), lambda item: item[1].start - item[0] * SEGMENT_FRAMES):
-            run = [frames for _, frames in group]
-            images = self._job.images(slice(run[0].start, run[-1].stop))
-            for frames in run:
-                self._job.tally, writer = Tally(), self._files.writer(frames)
-                self._current = frames, writer
-                with closing(writer):
-                    for image in islice(images, len(frames)):
-                        self._layout = Layout(image.shape, image.dtype.name)
-                        writer.write(image)
-                        left -= 1
-                        if progress:
-                            progress(total - left, total)
-                assert self._layout
-                size, notes = total_size(self._files.paths(frames)), self._job.recording.notes
-                self._workspace.save(frames, Record(size, self._layout, self._job.tally, self._id, notes))
+
+        def counted(images: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+            nonlocal left
+            for image in images:
+                yield image
+                left -= 1
+                if progress:
+                    progress(total - left, total)
+
+        following = None
+        for frames in map(self._segment, own):
+            if frames.start != following:  # neighbours are drawn as one stream, and only the encoder starts anew
+                stop = min([last.stop, *(start for start in finished if start > frames.start)])
+                images = self._job.images(slice(frames.start, stop))
+            self._write_segment(frames, counted(islice(images, len(frames))))
+            following = frames.stop
+
+    def _write_segment(self, frames: range, images: Iterator[np.ndarray]) -> None:
+        self._job.tally, writer = Tally(), self._files.writer(frames)
+        self._current = frames, writer
+        with closing(writer):
+            for image in images:
+                self._layout = Layout(image.shape, image.dtype.name)
+                writer.write(image)
+        assert self._layout
+        size, notes = total_size(self._files.paths(frames)), self._job.recording.notes
+        self._workspace.save(frames, Record(size, self._layout, self._job.tally, self._id, notes))
 
     def _join(self) -> tuple[Written, Tally]:
         parts = list(self._segments())

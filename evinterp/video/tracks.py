@@ -30,7 +30,9 @@ _COPIED_CODECS = {
     "avi": (),
 }
 _TEXT_ENCODERS = {"mp4": "mov_text", "mov": "mov_text", "matroska": "ass", "webm": "webvtt"}
-_PREROLL_S = 0.1  # a decoder needs the packets before a cut to give the sound just after it
+# A decoder needs the packets before a cut. Only an edit list can hide them; elsewhere they would delay the pictures.
+_PREROLL_S = {"mp4": 0.1, "mov": 0.1}
+_STAMP_ROUNDING_S = 0.002
 _SEEK_MARGIN_S = 30  # longer than a subtitle stays up
 
 
@@ -102,6 +104,7 @@ class KeptTracks:
         if self._start_s - original.start_s > _SEEK_MARGIN_S:
             with suppress(av.FFmpegError):  # then it is read from the start
                 self._input.seek(int((self._start_s - _SEEK_MARGIN_S) * av.time_base))
+        preroll_s = _PREROLL_S.get(self._output.format.name, _STAMP_ROUNDING_S)
         for packet in demux(self._input, *(self._input.streams[index] for index in self._copies)):
             if packet.pts is None or packet.stream is None:
                 continue
@@ -110,7 +113,7 @@ class KeptTracks:
             end, last = start + (packet.duration or 0), round(self._duration_s / tick)
             if start * tick > self._duration_s + _SEEK_MARGIN_S:
                 return
-            if start >= last or (start < 0 and end * tick <= (0 if is_text else -_PREROLL_S)):
+            if start >= last or (start < 0 and end * tick <= (0 if is_text else -preroll_s)):
                 continue
             start, end = (max(start, 0), min(end, last)) if is_text else (start, end)
             if index in self._last_stamps and start <= self._last_stamps[index]:
