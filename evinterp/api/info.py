@@ -11,7 +11,9 @@ from evinterp.errors import EvinterpError
 from evinterp.events.stream import EventStream
 from evinterp.files import Output, PathLike
 from evinterp.media import Frames
+from evinterp.recording.inputs import Inputs
 from evinterp.recording.opening import open_file
+from evinterp.recording.pairing import Pairing
 from evinterp.timeline import Timeline
 
 _MOST_LISTED = 100
@@ -20,7 +22,7 @@ _MOST_LISTED = 100
 def info(
     file: PathLike, camera: str | None = None, *, plot: PathLike | None = None, overwrite: bool = False
 ) -> dict[str, Any]:
-    """Plain data, ready for JSON. `events` and `frames` are None where the file has none."""
+    """Plain data, ready for JSON. `events` and `frames` are None where the file has none; `response` needs both."""
     path = Path(file)
     if plot is not None and Path(plot).suffix.lower() != ".png":
         raise EvinterpError(f"{plot}: the plot is a PNG picture; end the name with .png")
@@ -43,6 +45,7 @@ def info(
         "streams": [name for name, content in present.items() if content],
         "events": events,
         "frames": _frames(frames) if frames else None,
+        "response": _response(path, frames, stream) if frames and stream and events else None,
         "triggers": triggers,
         "notes": stream.notes if stream else frames.notes if frames else [],
     }
@@ -71,6 +74,25 @@ def _events(stream: EventStream) -> dict[str, Any]:
         "hot_pixel_xy": np.argwhere(facts.hot)[:_MOST_LISTED, ::-1].tolist(),
         "gaps": len(facts.gaps_us),
         "gap_spans_us": facts.gaps_us[:_MOST_LISTED].tolist(),
+    }
+
+
+def _response(path: Path, frames: Frames, stream: EventStream) -> dict[str, Any] | None:
+    """Of the file as it stands, since a search for a better alignment would be slow."""
+    from evinterp.inference.sensor import measure_response  # other files need not wait for torch to load
+
+    try:
+        take = Pairing(Inputs(events=path, align=False), frames.without_alpha(), stream, None, []).take(None, None)
+        response, measured = measure_response(take.recording)
+    except EvinterpError:  # frames that miss the events, or cannot be read, still leave the rest to report
+        return None
+    dark, threshold, bias, *_, fit = response.values()
+    return {
+        "measured": measured,
+        "positive_threshold": round(threshold + bias, 3),
+        "negative_threshold": round(threshold - bias, 3),
+        "dark_level": round(dark, 3),
+        "fit": round(fit, 2) if measured else None,
     }
 
 

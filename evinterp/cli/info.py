@@ -18,7 +18,7 @@ def info(
     ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Show what a file holds: streams, size, time span, events, frames, hot pixels and gaps."""
+    """Show what a file holds: streams, size, time span, events, frames, hot pixels, gaps and thresholds."""
     facts = evinterp.info(file, camera, plot=plot, overwrite=overwrite)
     if as_json:
         print(json.dumps(facts, indent=2))
@@ -54,6 +54,16 @@ def info(
         say(
             "Exposures:  "
             + (f"{exposure['min'] / 1e3:g} to {exposure['max'] / 1e3:g} ms" if exposure else "not stored")
+        )
+    if response := facts["response"]:
+        origin = (
+            f"explains {response['fit']:.0%} of the frames' change"
+            if response["measured"]
+            else "usual values, as the frames do not tell"
+        )
+        say(
+            f"Response:   thresholds +{response['positive_threshold']:.2f} and -{response['negative_threshold']:.2f}, "
+            f"dark level {response['dark_level']:.2f}; {origin}"
         )
     if facts["triggers"]:
         say(f"Triggers:   {facts['triggers']:,}")

@@ -12,9 +12,10 @@ from evinterp.inference.runtime import Runtime
 from evinterp.models.deblurrer.exposure import PHASES, Exposure, double_integral, frames_only
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import halve, luma
-from evinterp.ops.response import Response, fit_blurred_response
+from evinterp.ops.response import PairFit, Response, fit_blurred_pair
 from evinterp.recording.recording import Recording
-from evinterp.recording.tensors import EventTensors
+from evinterp.recording.response_pool import ResponsePool
+from evinterp.recording.tensors import EventTensors, to_tensor
 
 _FIT_PHASES = [(index + 0.5) / 5 - 0.5 for index in range(5)]
 
@@ -28,7 +29,8 @@ class Neighbourhood(NamedTuple):
 
 class Exposures:
     def __init__(self, recording: Recording, lengths_us: np.ndarray, events: EventTensors | None) -> None:
-        self.recording, self.lengths_us, self.events = recording, lengths_us, events
+        self.recording, self.lengths_us = recording, lengths_us
+        self.events = events and events.with_responses(ResponsePool(recording.frames.times_us, self._fit_pair))
 
     def has_events(self, index: int) -> bool:
         middle, half = int(self.recording.frames.times_us[index]), max(self.lengths_us[index], 1) / 2
@@ -96,22 +98,33 @@ class Exposures:
 
     def _response(self, first: Frame, second: Frame) -> Response:
         assert self.events is not None
-        times, lengths = self.recording.frames.times_us, np.maximum(self.lengths_us[[first.index, second.index]], 1)
-        later = [
-            float(times[second.index] - times[first.index] + phase * lengths[1]) / lengths[0] for phase in _FIT_PHASES
-        ]
-        halved = [maps.each(halve) for maps in self._maps(first.index, _FIT_PHASES + later)]
+        own = self._fit(first.index, second.index, [first.picture.colour, second.picture.colour])
+        return self.events.responses.settle(own, int(self.recording.frames.times_us[first.index]))
+
+    def _fit_pair(self, index: int) -> PairFit | None:
+        """For a frame and the next, if both have events."""
+        if self.events is None or not (self.has_events(index) and self.has_events(index + 1)):
+            return None
+        images = [to_tensor(image, self.events.device) for image in self.recording.frames.read(index, index + 2)]
+        return self._fit(index, index + 1, images)
+
+    def _fit(self, first: int, second: int, images: list[Tensor]) -> PairFit:
+        assert self.events is not None
+        times, lengths = self.recording.frames.times_us, np.maximum(self.lengths_us[[first, second]], 1)
+        later = [float(times[second] - times[first] + phase * lengths[1]) / lengths[0] for phase in _FIT_PHASES]
+        halved = [maps.each(halve) for maps in self._maps(first, _FIT_PHASES + later)]
         sides = [
             EventMaps(*map(torch.cat, zip(*part, strict=True))) for part in (halved[: len(later)], halved[len(later) :])
         ]
-        lumas, coverage = [halve(luma(key.picture.colour)) for key in (first, second)], halve(self.events.view.coverage)
-        closed, opened = times[first.index] + lengths[0] / 2, times[second.index] - lengths[1] / 2
+        lumas, coverage = [halve(luma(image)) for image in images], halve(self.events.view.coverage)
+        closed, opened = times[first] + lengths[0] / 2, times[second] - lengths[1] / 2
+        flicker = self.events.steady.faint_flicker(int(times[first]), int(times[second]))
         if opened - closed < lengths[0] / 50 or self.events.stream.covers(closed, opened):
-            return fit_blurred_response(lumas, sides, coverage)
+            return fit_blurred_pair(lumas, sides, coverage, flicker=flicker)
         # Events were not recorded between the exposures; those on either side of the gap stand in for them.
         gap = float(opened - closed) / lengths[0]
         reach = min(gap / 2, 0.2)
-        edges = [maps.each(halve) for maps in self._maps(first.index, [0.5 - reach, 0.5 + gap + reach])]
+        edges = [maps.each(halve) for maps in self._maps(first, [0.5 - reach, 0.5 + gap + reach])]
         for counts, missed in zip(sides[1][:2], edges[1].since(edges[0]), strict=False):
             counts.add_(missed, alpha=gap / 2 / reach)
-        return fit_blurred_response(lumas, sides, coverage, fit_lag=False)
+        return fit_blurred_pair(lumas, sides, coverage, fit_lag=False, flicker=flicker)

@@ -16,6 +16,7 @@ from evinterp.models.interpolator.network import Interpolator
 from evinterp.models.interpolator.pair import EventPair, KeyFrame, Window, lateness
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import luma
+from evinterp.ops.response import Response
 from evinterp.recording.tensors import EventTensors
 
 
@@ -68,6 +69,10 @@ class PairEvents:
                 return self._maps.rows(rows[0], rows[-1] + 1)
             return self._maps.each(lambda plane: plane[rows])
 
+    def response(self, lumas: tuple[Tensor, Tensor]) -> Response:
+        events, start_us, end_us = self.span
+        return events.response(lumas, self.ends, start_us, end_us)
+
     def _room(self) -> int:
         return max(1, self._runtime.budget.maps // self.span.events.view.coverage.numel())
 
@@ -83,7 +88,8 @@ class _Layer:
         self.pair, lumas = network.prepare(start, end), (luma(start.image), luma(end.image))
         self.coverage = events.span.events.view.coverage if events else torch.zeros_like(lumas[0][:1, :, :1, :1])
         self.coverage = self.coverage.expand_as(lumas[0])
-        self.events = EventPair(lumas, events.ends if events else (self.blank(1), self.blank(1)), self.coverage)
+        ends = events.ends if events else (self.blank(1), self.blank(1))
+        self.events = EventPair(lumas, ends, self.coverage, events.response(lumas) if events else None)
 
     def blank(self, count: int) -> EventMaps:
         return EventMaps.blank(self.coverage.expand(count, -1, -1, -1))

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from evinterp.ops.event_maps import EventMaps
+from evinterp.ops.imaging import halve, smooth
 
 DARK_LEVELS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.4)
 USUAL_THRESHOLD = 0.2
 USUAL_TIMING = (0.3, 0.55, 0.05)
+USUAL_RESPONSE = (0.04, USUAL_THRESHOLD, 0.0, *USUAL_TIMING, 0.85)  # as `Response.values`
 # How firmly the threshold, the bias and the timing are held to their usual values. This settles
 # pairs in which nothing moved, or everything moved back.
 _PRIORS = (5e-5, 5e-4, 1e-4, 1e-4, 1e-4)
@@ -32,6 +34,16 @@ class Response(NamedTuple):
     timing: Tensor
     fit: Tensor
 
+    @classmethod
+    def of(cls, values: Sequence[float], device: torch.device) -> "Response":
+        return cls(
+            *torch.tensor(values, dtype=torch.float32, device=device).view(1, -1, 1, 1).split([1, 1, 1, 3, 1], 1)
+        )
+
+    def values(self) -> list[float]:
+        """For a batch of one."""
+        return torch.cat(self, 1).flatten().tolist()
+
     def change(self, maps: EventMaps) -> Tensor:
         total = (maps.positive * (self.bias + self.threshold)).addcmul_(maps.negative, self.bias - self.threshold)
         for plane, weight in zip(maps[2:], (self.timing * self.threshold).split(1, 1), strict=True):
@@ -43,6 +55,14 @@ class Response(NamedTuple):
 
     def luma(self, log: Tensor) -> Tensor:
         return (log.clamp(max=1).exp() - self.dark).clamp(0, 1)
+
+
+class PairFit(NamedTuple):
+    """The response that one pair of frames gives, and how far it can be believed."""
+
+    response: Response
+    information: float  # from 0, for frames that show nothing of what the events did, to 1
+    returned: float  # likewise, how surely the events saw a change that the frames miss because it came back
 
 
 @torch.no_grad()
@@ -82,10 +102,56 @@ def fit_response(
     )
 
 
-def fit_blurred_response(
-    lumas: Sequence[Tensor], maps: Sequence[EventMaps], coverage: Tensor, fit_lag: bool = True
-) -> Response:
-    """As `fit_response`, for two blurry frames and the maps at even instants of each exposure.
+def fit_sharp_response(lumas: Sequence[Tensor], maps: Sequence[EventMaps], coverage: Tensor) -> Response:
+    """As `fit_response`, for two frames and the maps at their times, at full size."""
+    return fit_response(*_halved(lumas, maps, coverage))
+
+
+def fit_pair(lumas: Sequence[Tensor], maps: Sequence[EventMaps], coverage: Tensor, flicker: float = 0) -> PairFit:
+    """As `fit_sharp_response`, for a batch of one. `flicker` is how many events of each polarity it adds to a pixel."""
+    inputs = _halved(lumas, maps, coverage)
+    return _judged(fit_response(*inputs), *inputs, flicker)
+
+
+def _halved(
+    lumas: Sequence[Tensor], maps: Sequence[EventMaps], coverage: Tensor
+) -> tuple[Tensor, Tensor, EventMaps, Tensor]:
+    return halve(lumas[0]), halve(lumas[1]), maps[1].since(maps[0]).each(halve), halve(coverage)
+
+
+def _judged(
+    response: Response, start: Tensor, end: Tensor, between: EventMaps, coverage: Tensor, flicker: float
+) -> PairFit:
+    """Where the frames do not differ, least squares takes the threshold for nearly zero.
+
+    That is right for events that are only noise, and wrong for motion that came back.
+    """
+    covered, count = coverage > 0.99, between.positive + between.negative
+    # A change of 8% is well above a camera's noise, and below what fires most sensors.
+    shown = (((end.clamp(min=0) + 0.1) / (start.clamp(min=0) + 0.1)).log() / 0.08).square()
+    # Squared, lone noise events count for little. A plain change counts even if nothing fired.
+    weight = (count.clamp(0, 2).square() + (shown > 4)) * covered
+    share = float((weight * shown.clamp(max=1)).sum() / (weight.sum() + 1))
+    # Moving scenes have a share above 0.4. The fit is about the part of the threshold that noise leaves,
+    # and 0.5 when nothing happened at all.
+    information = max(_ramp(share, 0.15, 0.4), _ramp(float(response.fit), 0.5, 0.8))
+    if information == 1:
+        return PairFit(response, 1, 0)
+    # Noise seldom takes neighbouring pixels both up and down by more than the mean pixel fires,
+    # nor flicker by more than twice its mean.
+    peak = (smooth(torch.minimum(between.positive, between.negative)) * covered).max() - 2 * flicker
+    noise = 0.3 + (count * covered).sum() / (covered.sum() + 1)
+    return PairFit(response, information, _ramp(float(peak / noise), 1, 1.5))
+
+
+def _ramp(value: float, low: float, high: float) -> float:
+    return min(max((value - low) / (high - low), 0), 1)
+
+
+def fit_blurred_pair(
+    lumas: Sequence[Tensor], maps: Sequence[EventMaps], coverage: Tensor, fit_lag: bool = True, flicker: float = 0
+) -> PairFit:
+    """As `fit_pair`, for two blurry frames and the maps at even instants of each exposure.
 
     The maps' mean predicts the mean of the log, not the log of the mean; a first fit tells the difference.
     """
@@ -100,4 +166,4 @@ def fit_blurred_response(
             for image, swing in zip(lumas, swings, strict=True)
         )
         response = fit_response(start, end, between, coverage, free)
-    return response
+    return _judged(response, lumas[0], lumas[1], between, coverage, flicker)

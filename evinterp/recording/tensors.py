@@ -1,6 +1,7 @@
 """A recording's frames and events as the tensors that the networks take, and the way back."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 
 import cv2
 import numpy as np
@@ -11,8 +12,12 @@ from torch.nn import functional as F
 from evinterp.media import is_transparent
 from evinterp.models.interpolator.pair import SIZE_MULTIPLE
 from evinterp.ops.event_maps import CONTEXT, EventBlock, EventMaps, SensorView, binned_counts, event_maps
+from evinterp.ops.imaging import luma
+from evinterp.ops.response import PairFit, Response, fit_pair
 from evinterp.recording.offsets import PairOffsets
 from evinterp.recording.recording import Recording
+from evinterp.recording.response_pool import ResponsePool
+from evinterp.recording.steady_events import SteadyEvents
 
 _MAP_PIXELS = 16_000_000
 
@@ -57,11 +62,14 @@ def to_images(tensor: Tensor, like: np.ndarray, alpha: Tensor | None = None) -> 
 
 
 class EventTensors:
-    """A recording's events, as maps on its padded frames."""
+    """A recording's events, without flicker, as maps on its padded frames; and the sensor's response."""
 
     def __init__(self, recording: Recording, device: torch.device) -> None:
         assert recording.events is not None
         self.stream, self.device, self._inverted = recording.events, device, recording.geometry.inverted
+        self._recording = recording
+        self.steady = SteadyEvents(self.stream, recording.frames, self._inverted)
+        self.responses = ResponsePool(recording.frames.times_us, self._fit_pair)
         facts, size = self.stream.facts, recording.frames.size
         to_sensor = recording.geometry.to_sensor
         same_grid = to_sensor is None and facts.pitch is None and facts.size == size
@@ -85,6 +93,26 @@ class EventTensors:
         """`view`, with the offsets of the frame pair at that time if it has any."""
         offsets = self._offsets.at(time_us)
         return self.view if offsets is None else self.view.shifted(torch.from_numpy(offsets))
+
+    def with_responses(self, responses: ResponsePool) -> "EventTensors":
+        """The same events, for frames that need another kind of fit."""
+        other = copy(self)
+        other.responses = responses
+        return other
+
+    def response(self, lumas: Sequence[Tensor], ends: Sequence[EventMaps], start_us: int, end_us: int) -> Response:
+        """For two sharp frames, with the maps at their times."""
+        own = fit_pair(lumas, ends, self.view.coverage, self.steady.faint_flicker(start_us, end_us))
+        return self.responses.settle(own, start_us)
+
+    def _fit_pair(self, index: int) -> PairFit | None:
+        if not self._recording.has_events_between(index, index + 1):
+            return None
+        frames = self._recording.frames
+        start_us, end_us = frames.times_us[index : index + 2].tolist()
+        lumas = [luma(to_tensor(image, self.device)) for image in frames.read(index, index + 2)]
+        maps = self.maps(start_us, end_us - start_us, [0, 1])
+        return fit_pair(lumas, (maps.rows(0, 1), maps.rows(1, 2)), self.view.coverage)
 
     def maps(
         self, origin_us: int, period_us: float, times: Sequence[float], reach: tuple[float, float] | None = None
@@ -111,7 +139,7 @@ class EventTensors:
 
     def _blocks(self, origin_us: int, period_us: float, start: float, end: float) -> Iterator[EventBlock]:
         start_us, end_us = (origin_us + round(time * period_us) for time in (start, end))
-        for events in self.stream.between(start_us, end_us):
+        for events in self.steady.between(start_us, end_us):
             time = (events.t - origin_us).astype(np.float32)
             time /= np.float32(period_us)
             columns = time, events.x, events.y, events.p != self._inverted

@@ -13,11 +13,11 @@ from torch import Tensor
 from evinterp.alignment.signals import VideoSignal
 from evinterp.inference.pairs import key_frame
 from evinterp.models.interpolator.adapter import BIN_EDGES, BINS
-from evinterp.models.interpolator.pair import EventPair, KeyFrame, Window
+from evinterp.models.interpolator.pair import KeyFrame, Window
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import luma, pad, shrink, smooth_widely
 from evinterp.ops.matching import FLOW_SCALE, dense_flow
-from evinterp.ops.response import Response
+from evinterp.ops.response import Response, fit_sharp_response
 from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import EventTensors, padded_size, to_tensor
 from evinterp.simulation.rng import Rng
@@ -80,7 +80,7 @@ def crop_side(parts: Sequence[Part], wanted: int) -> int:
 
 
 class RealExample(NamedTuple):
-    """The response is fitted to whole frames, as it is in use. `example.truth` is known only in a triplet."""
+    """The response comes from whole frames, as it does in use. `example.truth` is known only in a triplet."""
 
     example: Example
     response: Response
@@ -100,18 +100,20 @@ class RealPair:
         self.keys = [
             key_frame(own, dense_flow(own, other), None) for own, other in pairwise([images[0], images[-1], images[0]])
         ]
+        lumas = luma(images[0]), luma(images[-1])
         if part.events and part.events.stream.covers(times[0], times[-1]):
             duration = times[-1] - times[0]
             # Timing maps fade by the period, which is one frame's in use.
             self.maps = part.events.maps(times[0], duration / span, [0, span, self.time * span])
             self.counts = part.events.counts(times[0] + round(self.time * duration), bin_period_us, BIN_EDGES)
             self.coverage = part.events.view.coverage
+            ends = self.maps.rows(0, 1), self.maps.rows(1, 2)
+            self.response = part.events.response(lumas, ends, times[0], times[-1])
         else:
             self.coverage = torch.zeros_like(images[0][:, :1])
             self.maps = EventMaps.blank(self.coverage.expand(3, -1, -1, -1))
             self.counts = self.coverage.expand(-1, BINS, -1, -1)
-        lumas = luma(images[0]), luma(images[-1])
-        self.response = EventPair(lumas, (self.maps.rows(0, 1), self.maps.rows(1, 2)), self.coverage).response
+            self.response = fit_sharp_response(lumas, [self.maps.rows(0, 1)] * 2, self.coverage)
 
     def crops(self, rng: Rng, side: int, count: int) -> list[RealExample]:
         padded = [_padded(key) for key in self.keys]
