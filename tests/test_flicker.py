@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import evinterp
+from evinterp.api.comparing import EventSums
 from evinterp.events.flicker import find_flicker
 from evinterp.events.source import Source
 from evinterp.events.stream import EventStream
@@ -109,6 +110,12 @@ def test_removal_does_not_depend_on_the_blocks_or_the_coordinates(scale):
         steady = SteadyEvents(EventStream(Source(stream.path, "test", chunks)), frames)
         left.append(sum(map(len, steady.between(*times[1:3]))))
     assert left[0] == left[1] < 0.03 * sum(map(len, stream.between(*times[1:3])))
+
+
+def test_pictures_of_the_events_show_the_flicker():
+    recording = open_recording(Inputs(film(pan(0), mains(4), 0.25)))
+    peak_us = recording.frames.times_us[1] + PERIOD_US / 44
+    assert EventSums(recording).between(peak_us, peak_us + PERIOD_US / 8).mean() < -1
 
 
 def test_ranges_join_as_a_light_is_switched_on():

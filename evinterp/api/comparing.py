@@ -19,7 +19,8 @@ class EventSums:
     """Through the geometry that the networks use, so that a fault in it shows."""
 
     def __init__(self, recording: Recording) -> None:
-        self._events, self._size = EventTensors(recording, torch.device("cpu")), recording.frames.size
+        self._events = EventTensors(recording, torch.device("cpu"), keep_flicker=True)
+        self._size = recording.frames.size
 
     def between(self, start_us: float, end_us: float) -> np.ndarray:
         darker, brighter = self._events.counts(round(start_us), max(round(end_us) - round(start_us), 1), [0, 1])[0]

@@ -64,11 +64,12 @@ def to_images(tensor: Tensor, like: np.ndarray, alpha: Tensor | None = None) -> 
 class EventTensors:
     """A recording's events, without flicker, as maps on its padded frames; and the sensor's response."""
 
-    def __init__(self, recording: Recording, device: torch.device) -> None:
+    def __init__(self, recording: Recording, device: torch.device, keep_flicker: bool = False) -> None:
         assert recording.events is not None
         self.stream, self.device, self._inverted = recording.events, device, recording.geometry.inverted
         self._recording = recording
         self.steady = SteadyEvents(self.stream, recording.frames, self._inverted)
+        self._source = self.stream if keep_flicker else self.steady
         self.responses = ResponsePool(recording.frames.times_us, self._fit_pair)
         facts, size = self.stream.facts, recording.frames.size
         to_sensor = recording.geometry.to_sensor
@@ -139,7 +140,7 @@ class EventTensors:
 
     def _blocks(self, origin_us: int, period_us: float, start: float, end: float) -> Iterator[EventBlock]:
         start_us, end_us = (origin_us + round(time * period_us) for time in (start, end))
-        for events in self.steady.between(start_us, end_us):
+        for events in self._source.between(start_us, end_us):
             time = (events.t - origin_us).astype(np.float32)
             time /= np.float32(period_us)
             columns = time, events.x, events.y, events.p != self._inverted
