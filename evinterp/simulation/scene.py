@@ -204,7 +204,7 @@ class SubjectScene(LayeredScene):
             return _texture(rng, photos, 64)[0].permute(1, 2, 0).contiguous().cpu().numpy()
 
         # Without events, nothing could tell what happens between frames, so edited scenes move smoothly.
-        cast = Cast(rng, size, texture, complex(*drift.tolist()), erratic=not edited and rng.chance(0.6))
+        cast = Cast(rng, size, texture, complex(*drift.tolist()), erratic=not edited and rng.chance(0.85))
         if rng.chance(0.2):  # out of focus, or as plain as a sky
             soft = smooth_widely(self.backdrop.texture, rng.choice([2, 2, 4]))
             self.backdrop.texture = torch.lerp(soft, soft.mean((2, 3), keepdim=True), rng.choice([0, 0, 0.8]))
@@ -212,9 +212,9 @@ class SubjectScene(LayeredScene):
             colour = torch.lerp(_texture(rng, photos, size), rng.uniforms(1, 1, 1, 1), 0.8)
             motions = [self._camera, Motion(rng, size, rng.log_uniform(0.3, fastest / 4) * rng.chance(0.5), 0.03)]
             self.layers.append(_Layer(rng, torch.cat([colour, _fence(rng, size)], 1), size, motions, may_fade=False))
-        for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3])):
+        for _ in range(rng.choice([0, 1, 1, 1, 2, 2] if edited else [0, 0, 1, 1, 2])):
             self.layers += cast.figure(fastest)
-        self.layers += [cast.projectile(fastest) for _ in range(rng.choice([0, 1, 1, 2, 3]))]
+        self.layers += [cast.projectile(fastest) for _ in range(rng.choice([0, 1, 1, 2, 3]) + (not edited))]
         self.layers += [
             make() for make, chance in ((cast.bars, 0.1), (cast.caption, 0.16)) if edited and rng.chance(chance)
         ]

@@ -26,14 +26,13 @@ def _direction(rng: Rng) -> complex:
 def _course(rng: Rng, place: complex, velocity: complex, erratic: bool) -> Track:
     """Through `place` at time 0.5, on a curve. An erratic one also wobbles or bounces between frames."""
     pull = abs(velocity) * rng.log_uniform(0.01, 0.2) * _direction(rng)
-    wobble = erratic * rng.log_uniform(1, 20) * cmath.rect(1, rng.uniform(0, 7))
-    rate, phase, bounces = rng.log_uniform(2, 10), rng.uniform(0, 7), rng.chance(0.3)
+    wobble = erratic * rng.uniform(2, 32) * cmath.rect(1, rng.uniform(0, 7))
+    rate, phase, bounces = rng.uniform(2, 9), rng.uniform(0, 7), rng.chance(0.3)
 
-    def at(times: np.ndarray) -> np.ndarray:
-        swing = np.abs(np.sin(rate / 2 * times + phase)) if bounces else np.sin(rate * times + phase)
-        return place + velocity * (times - 0.5) + pull * (times - 0.5) ** 2 + wobble * swing
+    def swing(times: np.ndarray | float) -> np.ndarray:
+        return 1.5 * np.abs(np.sin(rate / 2 * times + phase)) if bounces else np.sin(rate * times + phase)
 
-    return at
+    return lambda t: place + velocity * (t - 0.5) + pull * (t - 0.5) ** 2 + wobble * (swing(t) - swing(0.5) / 2)
 
 
 def _swing(rng: Rng, angle: float, speed: float, erratic: bool) -> Track:
@@ -127,11 +126,11 @@ class Cast:
 
     def projectile(self, fastest: float) -> Sprite:
         """A ball, a pebble or a stick, which often moves by more than its own size."""
-        rng, radius = self.rng, self.rng.log_uniform(2.5, 30)
-        velocity = self._drift * rng.chance(0.5) + fastest * rng.uniform(0.08, 1) * rng.uniform(0.5, 1) * _direction(
+        rng, radius = self.rng, self.rng.log_uniform(4 if self._erratic else 2.5, 30)
+        velocity = self._drift * rng.chance(0.5) + fastest * rng.uniform(0.03, 1) * rng.uniform(0.5, 1) * _direction(
             rng
         )
-        course = _course(rng, self._place(0.28), velocity, self._erratic and rng.chance(0.6))
+        course = _course(rng, self._place(0.28), velocity, self._erratic and rng.chance(0.85))
         length = radius * rng.log_uniform(0.3, 8) * (radius < 10 and rng.chance(0.4))
         spin = _swing(rng, rng.uniform(0, 7), rng.gauss(0, 0.3) * rng.chance(0.7), False)
         return self._part(self._surface(), lambda times: rigid(course(times), spin(times)), length, (radius, radius))

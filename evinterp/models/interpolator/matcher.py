@@ -70,12 +70,15 @@ class _Frames:
         self.flow_error = self._error(flow)
         self.texture = halve(length(gradient(self.luma)))
         mutual = nearness(flow + warp(_partner(flow), flow / FLOW_SCALE), 1.5)
-        self.background = dominant_motion(flow, mutual * self.texture.clamp(max=0.02) + 1e-5)
+        self.fit_background(flow, mutual)
         self.background_error = self._error(self.background)
         # Fine texture is never matched exactly, and would otherwise use up the searches.
         errors = halve(self.flow_error + torch.minimum(self.background_error, 3 * self.flow_error))
         self.unexplained = errors / (0.05 + smooth(self.texture)) + 0.3 * (1 - mutual)
         self.coarse = torch.cat([halve(colour), squash(halve(self.background_error), 0.05)], 1)
+
+    def fit_background(self, flow: Tensor, trust: Tensor) -> None:
+        self.background = dominant_motion(flow, trust * self.texture.clamp(max=0.02) + 1e-5)
 
     def _error(self, flow: Tensor) -> Tensor:
         return (self.colour - warp(_partner(self.colour), enlarge(flow / 2, 2))).abs_().mean(1, keepdim=True)
@@ -179,7 +182,9 @@ class Matcher(nn.Module):
         context = [guide, squash(frames.texture, 0.02), squash(frames.unexplained, 0.5), frames.coarse[:, 3:]]
         candidates, confidence = _searched_candidates(frames, *searches)
         first = self.first(frames, candidates, candidates, [*context, confidence])
-        candidates, agreement = _propagated_candidates(frames, first.flow.detach(), first.outputs.detach().sigmoid())
+        flow, trust = first.flow.detach(), first.outputs.detach().sigmoid()
+        frames.fit_background(flow, trust.square())  # DIS alone may have lost a fast pan, or slipped along a fence
+        candidates, agreement = _propagated_candidates(frames, flow, trust)
         return searches, (first, self.second(frames, candidates, candidates[:, :1], [*context, agreement]))
 
 

@@ -25,7 +25,7 @@ from evinterp.training.pretrain.material import FOOTAGE_STEPS, Material
 MARGIN = 32  # frames reach this far past the scored window, so that motion can enter it
 TARGETS_PER_SCENE = 5
 FASTEST = 100  # pixels a period
-SCENE_SHARES = {"layers with events": 0.33, "subjects with events": 0.17, "edited subjects": 0.33, "triplet": 0.17}
+SCENE_SHARES = {"layers with events": 0.32, "subjects with events": 0.22, "edited subjects": 0.3, "triplet": 0.16}
 
 
 class Example(NamedTuple):
@@ -53,8 +53,9 @@ def make_examples(rng: Rng, material: Material, size: int) -> list[Labelled]:
         return _real_triplets(rng, rng.choice(clips), size)
     if kind == "layers with events":
         return _with_events(rng, material.scene(rng, whole, footage_share=0.25, speeds=(2, 56)), size)
-    scene = SubjectScene(rng, material.photos, whole, FASTEST, edited=kind != "subjects with events")
-    return _with_events(rng, scene, size) if kind == "subjects with events" else _edited(rng, scene, size)
+    edited = kind != "subjects with events"
+    scene = SubjectScene(rng, material.photos, whole, FASTEST if edited else 0.7 * FASTEST, edited)
+    return _edited(rng, scene, size) if edited else _with_events(rng, scene, size)
 
 
 def _with_events(rng: Rng, scene: Scene, size: int) -> list[Labelled]:
@@ -174,7 +175,7 @@ def without_events(labelled: Labelled) -> Labelled:
 
 def make_batch(rng: Rng, examples: list[Labelled]) -> Labelled:
     """Stacks examples; some lose their events, and some batches their colour or their margin."""
-    stacked = default_collate([without_events(each) if rng.chance(0.18) else each for each in examples])
+    stacked = default_collate([without_events(each) if rng.chance(0.14) else each for each in examples])
     batch, layers = stacked.example, stacked.layers
     keys: tuple[KeyFrame, ...] = batch.start, batch.end
     if rng.chance(0.12):
