@@ -12,7 +12,7 @@ from evinterp.models.interpolator.pair import LayeredFlow
 from evinterp.models.layers import Trunk
 from evinterp.ops.imaging import halve, length, sample, smooth, smooth_widely, squash, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
-from evinterp.ops.motion_fields import carry, distances, mixing_weights, nearness, warp_by_each
+from evinterp.ops.motion_fields import carry, distances, mixing_weights, nearness, warp_by_each, weighted_blur
 from evinterp.ops.search import Search
 
 CANDIDATES, _SEARCHED = 5, 2
@@ -100,14 +100,18 @@ def _searched(
     moment: Moment, sides: tuple[LayeredFlow, LayeredFlow], found: Search, flows: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Velocities, bends and features of the matches. A match in one frame leads on to the other by the pair's flow."""
-    matched, certainty = (each.chunk(2) for each in found.matches(torch.cat(flows.split(2, 1))))
+    expected = torch.cat(flows.split(2, 1))
+    flow, sure = found.matches(expected)
+    # A thing swerves as a whole, so its surest matches stand in for the unsure ones nearby.
+    weight = (sure[:, :1] / 2 * (1 - nearness(flow - expected, 8))) ** 4 + 1e-7
+    matched = torch.lerp(weighted_blur(flow, weight, 2), flow, (sure[:, :1] - 1).clamp(0, 1)).chunk(2)
     origin, (usual, usual_bend) = moment.window.origin(FLOW_SCALE), velocity_and_bend(flows, moment.time)
     onward = [sample(side.flow, targets(flow / FLOW_SCALE, origin)) for side, flow in zip(sides, matched, strict=True)]
     velocities = torch.stack([onward[0], -onward[1]], 1)
     bends = torch.stack([matched[side] - velocities[:, side] * (side - moment.time) for side in (0, 1)], 1)
     features = [
         _features(moment, sides, velocities, bends, usual)[0],
-        *certainty,
+        *sure.chunk(2),
         squash(length(bends[:, 0] - usual_bend), 4),
         2 * nearness(bends[:, 0] - bends[:, 1], 4),
     ]
