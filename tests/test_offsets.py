@@ -8,6 +8,8 @@ import torch
 import evinterp
 from evinterp.alignment.clock import Clock
 from evinterp.alignment.geometry import Geometry, pixel_centres
+from evinterp.inference.networks import Networks
+from evinterp.inference.pipelines import blurred_exposures
 from evinterp.ops.event_maps import SensorView
 from evinterp.recording import offsets
 from evinterp.recording.inputs import Inputs
@@ -69,6 +71,12 @@ def test_there_are_no_offsets_without_parallax_even_in_blur(shutter, tmp_path):
 def test_no_align_leaves_parallax_alone(take):
     assert shifted_pairs(open_recording(Inputs(**take))) > 0
     assert shifted_pairs(open_recording(Inputs(**take, align=False))) == 0
+
+
+def test_deblurring_follows_no_parallax(take):
+    recording = open_recording(Inputs(**take))
+    events = blurred_exposures(recording, np.full(len(recording.frames), 1000.0), Networks(device="cpu")).events
+    assert all(events.view_at(time + 1) is events.view for time in recording.frames.times_us)
 
 
 def test_a_sensors_own_frames_are_left_alone(tmp_path):

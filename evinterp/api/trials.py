@@ -13,7 +13,7 @@ from evinterp.inference.exposures import Exposures
 from evinterp.inference.frame import Frame
 from evinterp.inference.jobs import Shutter
 from evinterp.inference.networks import Networks
-from evinterp.inference.pipelines import event_tensors, restored, sharp_motion, slow_motion
+from evinterp.inference.pipelines import blurred_exposures, restored, sharp_motion, slow_motion
 from evinterp.inference.pixels import encode
 from evinterp.media import Frames
 from evinterp.recording.recording import Recording
@@ -144,7 +144,7 @@ def _restorations(
     every, step_us = range(len(blurred.frames)), blurred.timeline.period_us / step
 
     def exposures(each: Recording) -> Exposures:
-        return Exposures(each, lengths_us, event_tensors(each, networks))
+        return blurred_exposures(each, lengths_us, networks)
 
     def sharp(each: Recording) -> Iterator[Frame]:
         if step == 1:

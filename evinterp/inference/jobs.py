@@ -7,11 +7,10 @@ import numpy as np
 
 from evinterp.errors import EvinterpError
 from evinterp.inference.devices import reporting_memory
-from evinterp.inference.exposures import Exposures
 from evinterp.inference.frame import Frame
 from evinterp.inference.grain import add_grain
 from evinterp.inference.networks import Networks
-from evinterp.inference.pipelines import event_tensors, restored, sharp_drafts, sharp_motion, slow_motion
+from evinterp.inference.pipelines import blurred_exposures, restored, sharp_drafts, sharp_motion, slow_motion
 from evinterp.inference.pixels import encode
 from evinterp.inference.runtime import Runtime
 from evinterp.inference.schedule import Schedule
@@ -170,7 +169,7 @@ def deblur_job(recording: Recording, shown: range, networks: Networks, drawing: 
     schedule = Schedule.of(recording, shown, drawing.timing, drawing.extrapolate, centred=drawing.extrapolate)
     timeline, positions, factor = recording.timeline, schedule.positions, schedule.factor
     lengths, note = shutter.lengths(recording, networks, shown)
-    exposures = Exposures(recording, lengths, event_tensors(recording, networks))
+    exposures = blurred_exposures(recording, lengths, networks)
 
     def draw(run: range) -> Iterator[Frame]:
         if factor == 1 and timeline.even:

@@ -3,7 +3,10 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
+
+import numpy as np
 
 from evinterp.inference.exposures import Exposures
 from evinterp.inference.frame import Frame
@@ -19,6 +22,11 @@ from evinterp.models.deblurrer.reconciler import Reconciler
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import EventTensors
+
+
+def blurred_exposures(recording: Recording, lengths_us: np.ndarray, networks: Networks) -> Exposures:
+    """Parallax is not followed, since motion blur shifts bright edges and passes for it."""
+    return Exposures(recording, lengths_us, event_tensors(replace(recording, follow_parallax=False), networks))
 
 
 def event_tensors(recording: Recording, networks: Networks) -> EventTensors | None:
