@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 from evinterp import EvinterpError
-from evinterp.api.train import _recordings_in
 from evinterp.events import open_events
 from evinterp.recording.inputs import Inputs
 from evinterp.recording.opening import open_recording
+from evinterp.recording.takes import takes_in
 from tests import formats
 from tests.bags import SENSOR_START_US, Bag
 from tests.formats import FRAME_TIMES, HEIGHT, IMAGES, WIDTH, P, T, X, Y
@@ -91,7 +91,7 @@ def test_train_collects_bags_and_aedat_files_from_a_folder(tmp_path):
     takes = [formats.aedat2(tmp_path, images=()).rename(tmp_path / "a.AEDAT")]
     takes += [formats.bag(tmp_path, storage, "mono") for storage in ("db3", "bag")]
     (tmp_path / "notes.txt").write_text("not a take")
-    assert _recordings_in(tmp_path) == takes
+    assert takes_in(tmp_path) == takes
 
 
 def test_refusals_name_the_remedy(tmp_path):

@@ -26,6 +26,11 @@ _REPAIRS = {"ros1": "rosbag reindex", "dir": "ros2 bag reindex", ".mcap": "mcap 
 _DRAWN_FROM_EVENTS = re.compile(r"render|visuali|(event|accumul)[^/]*(/compressed)?$")
 
 
+def _close(reader: Any) -> None:
+    with suppress(Exception):  # SQLite refuses while a half-read query is alive, and closes when that is collected
+        reader.close()
+
+
 class _Bag:
     def __init__(self, path: Path, storage: str) -> None:
         self.path, self.storage, self.cdr = path, storage, storage != "ros1"
@@ -34,7 +39,7 @@ class _Bag:
             self._reader.open()
         except Exception as error:  # each storage and codec has errors of its own
             raise self._unopened(error) from error
-        weakref.finalize(self, self._reader.close)
+        weakref.finalize(self, _close, self._reader)
         self.types: dict[str, str] = {each.topic: each.msgtype for each in self._reader.connections if each.msgcount}
 
     def _unopened(self, error: Exception) -> Exception:
