@@ -161,6 +161,17 @@ def test_pretraining_learns_from_nothing(model, run):
     assert max(log[1:]) > log[0]
 
 
+def test_frozen_stages_stay_as_they_are(refusal):
+    Path("photos").mkdir()
+    for seed in range(2):
+        cv2.imwrite(f"photos/{seed}.jpg", dead_leaves(seed, 128, 128))
+    assert "trajectory" in refusal("pretrain", "--photos", "photos", "--freeze", "nothing")
+    evinterp.pretrain("photos", output="new", steps=1, size=64, batch=2, validation_scenes=1, freeze="trajectory")
+    before, after = load_file(find_weights("slowmo")), torch.load("new.resume")["slowmo"]
+    changed = {name.partition(".")[0] for name in before if not torch.equal(before[name], after[name])}
+    assert "refiner" in changed and "trajectory" not in changed
+
+
 def test_the_reconciler_learns_its_examples():
     """It starts from a sound rule, which a test has too few steps to beat on scenes that it has not seen."""
     torch.manual_seed(0)

@@ -7,9 +7,18 @@ import torch
 from safetensors.torch import save_file
 
 from evinterp.errors import EvinterpError
-from evinterp.models.checkpoints import NETWORKS, SHIPPED, find_weights, load_network, new_network, read_header
+from evinterp.models.checkpoints import (
+    NETWORKS,
+    SHIPPED,
+    find_weights,
+    load_network,
+    new_network,
+    read_header,
+    save_weights,
+)
 from evinterp.models.layers import Trunk, inherit
 from evinterp.models.migrations import FORMAT_VERSION
+from evinterp.training.averaging import average_weights
 from tests.conftest import CPU
 
 # What each format added: whole stages, the last so many inputs of some layers, and sizes.
@@ -103,3 +112,12 @@ def test_a_wrongly_shaped_tensor_is_refused(version, tensor):
     save_old("slowmo", version, narrow=tensor)
     with pytest.raises(EvinterpError, match="do not fit"):
         load_network(Path("old.safetensors"), CPU)
+
+
+def test_averaged_weights_lie_halfway():
+    for name, value in ("a", 1), ("b", 3):
+        network = new_network("shutter")
+        torch.nn.init.constant_(network.prior, value)
+        save_weights(Path(name), network, [{"steps": value}])
+    average_weights(Path("a"), Path("b"), Path("mean"))
+    assert load_network(Path("mean"), CPU).prior.eq(2).all() and read_header(Path("mean")).history == [{"steps": 3}]

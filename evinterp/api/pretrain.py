@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from evinterp.errors import EvinterpError
+from evinterp.files import PathLike, as_paths
 from evinterp.inference.devices import pick_device, reporting_memory
 from evinterp.models.checkpoints import (
     Network,
@@ -27,15 +28,16 @@ from evinterp.training.pretrain.workers import usual_workers
 
 @reporting_memory("lower --batch or --size")
 def pretrain(
-    photos: Path,
-    footage: Path | None = None,
-    output: Path | None = None,
+    photos: PathLike,
+    footage: PathLike | None = None,
+    output: PathLike | None = None,
     *,
     model: str = "slowmo",
     minutes: float | None = None,
     steps: int | None = None,
     scratch: bool = False,
     sizes: str | None = None,
+    freeze: str | None = None,
     rate: float = 0.005,
     size: int = 128,
     batch: int = 6,
@@ -44,7 +46,7 @@ def pretrain(
     seed: int = 0,
     resume: bool = False,
     overwrite: bool = False,
-    weights: Sequence[Path] = (),
+    weights: PathLike | Sequence[PathLike] = (),
     device: str = "auto",
     progress: Callable[[float, TrainState], None] | None = None,
 ) -> tuple[Path, TrainState]:
@@ -52,11 +54,12 @@ def pretrain(
     check_network_name(model, RECIPES)
     if size % 32 or not 64 <= size <= 1024:
         raise EvinterpError(f"--size {size}: use a multiple of 32 from 64 to 1024")
+    photos, footage, weights = Path(photos), Path(footage) if footage else None, as_paths(weights)
     if weights and scratch:
         raise EvinterpError("--scratch starts from nothing and --weights from a file; pass only one")
     plan, output, where = (
         Plan.checked(rate, minutes, steps),
-        output or Path(f"{model}-pretrained.safetensors"),
+        Path(output or f"{model}-pretrained.safetensors"),
         pick_device(device),
     )
     material = [file for folder in (photos, footage) if folder for file in folder.glob("*")]
@@ -64,12 +67,21 @@ def pretrain(
     torch.manual_seed(seed)
     start = None if scratch else find_weights(model, weights)
     network = placed(_sized_network(model, sizes, start), where)
+    _freeze(network, freeze)
     history = read_header(start).history if start else []
     trainer = Trainer(model, network, files, history, resume)
     training, held_out = load_material(photos, footage).split()
     task = SimulatedTask(model, training, trainer.rng(seed), size, batch, reuse, usual_workers(where))
     task.hold_out(held_out, validation_scenes, size)
     return output, trainer.run(task, plan, progress)
+
+
+def _freeze(network: Network, names: str | None) -> None:
+    stages, frozen = dict(network.named_children()), {name.strip() for name in names.split(",")} if names else set()
+    if not frozen < stages.keys():
+        raise EvinterpError(f"--freeze {names}: name some, but not all, of {','.join(stages)}")
+    for name in frozen:
+        stages[name].requires_grad_(False)
 
 
 def _sized_network(model: str, sizes: str | None, start: Path | None) -> Network:

@@ -26,6 +26,9 @@ def pretrain(
     sizes: Annotated[
         str | None, Option(metavar="LIST", help="Resize the network, as refine_width=64,refine_blocks=3.")
     ] = None,
+    freeze: Annotated[
+        str | None, Option(metavar="LIST", help="Stages to leave as they are, as trajectory,lock.")
+    ] = None,
     rate: Annotated[float, Option(min=1e-6, max=0.1, help="The highest learning rate.")] = 0.005,
     size: Annotated[int, Option(help="The side of a training crop, in pixels.")] = 128,
     batch: Annotated[int, Option(min=1, max=1024, help="Crops per step.")] = 6,
@@ -53,6 +56,7 @@ def pretrain(
             overwrite=overwrite,
             scratch=scratch,
             sizes=sizes,
+            freeze=freeze,
             rate=rate,
             size=size,
             batch=batch,
