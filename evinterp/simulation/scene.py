@@ -220,6 +220,22 @@ class SubjectScene(LayeredScene):
         ]
 
 
+class ReturningScene:
+    """Another scene, played forwards and back within each period: a hop or a vibration, between equal frames."""
+
+    def __init__(self, rng: Rng, scene: Scene) -> None:
+        self.scene, self._reach, self._rate = scene, rng.log_uniform(0.08, 0.7), math.pi * rng.choice([1, 2, 2])
+
+    def _times(self, times: Tensor) -> Tensor:
+        return 0.4 + self._reach * (self._rate * times).sin()
+
+    def render(self, times: Tensor, margin: int = 0) -> Tensor:
+        return self.scene.render(self._times(times), margin)
+
+    def motion(self, starts: Tensor, ends: Tensor) -> SceneMotion | None:
+        return self.scene.motion(self._times(starts), self._times(ends))
+
+
 class FootageScene:
     """A clip (uint8, [frame, 3, h, w]) played so fast that `steps` of its frames fill one period.
 

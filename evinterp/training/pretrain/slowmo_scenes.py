@@ -13,11 +13,11 @@ from evinterp.ops.event_maps import CONTEXT, EventMaps, event_maps
 from evinterp.ops.imaging import enlarge, halve, inside, luma, sample, shrink, smooth, targets
 from evinterp.ops.matching import FLOW_SCALE, dense_flow
 from evinterp.ops.motion_fields import nearness, warp_by_each
-from evinterp.ops.response import Response
+from evinterp.ops.response import Response, fit_response
 from evinterp.simulation.camera import Camera
 from evinterp.simulation.rig import observe
 from evinterp.simulation.rng import Rng
-from evinterp.simulation.scene import FootageScene, Scene, SubjectScene, busy_crop
+from evinterp.simulation.scene import FootageScene, ReturningScene, Scene, SubjectScene, busy_crop
 from evinterp.training.losses import flow_loss, frame_loss, psnr
 from evinterp.training.pretrain.layer_losses import LayerTruth, choice_loss, layering_loss, matching_loss
 from evinterp.training.pretrain.material import FOOTAGE_STEPS, Material
@@ -25,7 +25,13 @@ from evinterp.training.pretrain.material import FOOTAGE_STEPS, Material
 MARGIN = 32  # frames reach this far past the scored window, so that motion can enter it
 TARGETS_PER_SCENE = 5
 FASTEST = 100  # pixels a period
-SCENE_SHARES = {"layers with events": 0.32, "subjects with events": 0.22, "edited subjects": 0.3, "triplet": 0.16}
+SCENE_SHARES = {
+    "layers": 0.37,
+    "subjects with events": 0.16,
+    "returning": 0.1,
+    "edited subjects": 0.24,
+    "triplet": 0.13,
+}
 
 
 class Example(NamedTuple):
@@ -51,8 +57,12 @@ def make_examples(rng: Rng, material: Material, size: int) -> list[Labelled]:
     clips = [clip for clip in material.clips if min(clip.shape[2:]) >= whole]
     if kind == "triplet" and clips:
         return _real_triplets(rng, rng.choice(clips), size)
-    if kind == "layers with events":
-        return _with_events(rng, material.scene(rng, whole, footage_share=0.25, speeds=(2, 56)), size)
+    if kind == "returning":
+        inner = SubjectScene(rng, material.photos, whole, 60, edited=False) if rng.chance(0.5) else None
+        return _with_events(rng, ReturningScene(rng, inner or material.scene(rng, whole, 0, speeds=(3, 20))), size)
+    if kind == "layers":
+        examples = _with_events(rng, material.scene(rng, whole, footage_share=0.25, speeds=(2, 56)), size)
+        return [without_events(each) if rng.chance(0.22) else each for each in examples]
     edited = kind != "subjects with events"
     scene = SubjectScene(rng, material.photos, whole, FASTEST if edited else 0.7 * FASTEST, edited)
     return _edited(rng, scene, size) if edited else _with_events(rng, scene, size)
@@ -60,7 +70,7 @@ def make_examples(rng: Rng, material: Material, size: int) -> list[Labelled]:
 
 def _with_events(rng: Rng, scene: Scene, size: int) -> list[Labelled]:
     steps = FOOTAGE_STEPS if isinstance(scene, FootageScene) else rng.choice([8, 12, 16])
-    steps = 16 if isinstance(scene, SubjectScene) else steps  # or small things would jump, not sweep
+    steps = 16 if isinstance(scene, SubjectScene | ReturningScene) else steps  # or small things would jump, not sweep
     first, last = rng.choice([(0, steps // 2), (steps // 2, steps)]) if rng.chance(0.1) else (0, steps)
     span, reach = last - first, round(CONTEXT * steps)
     ticks = range(-reach, steps + reach + 1)
@@ -174,8 +184,8 @@ def without_events(labelled: Labelled) -> Labelled:
 
 
 def make_batch(rng: Rng, examples: list[Labelled]) -> Labelled:
-    """Stacks examples; some lose their events, and some batches their colour or their margin."""
-    stacked = default_collate([without_events(each) if rng.chance(0.14) else each for each in examples])
+    """Stacks examples; some batches lose their colour or their margin."""
+    stacked = default_collate(examples)
     batch, layers = stacked.example, stacked.layers
     keys: tuple[KeyFrame, ...] = batch.start, batch.end
     if rng.chance(0.12):
@@ -198,10 +208,24 @@ def window_of(batch: Example) -> Window:
     return Window(margin, margin, height, width)
 
 
+def _response(batch: Example, lumas: tuple[Tensor, Tensor]) -> Response:
+    """In use, equal frames take the response from other pairs of the recording. The target stands in for those."""
+    start, end, truth = (halve(image) for image in (*lumas, luma(batch.truth)))
+    to_end, to_target = (maps.since(batch.maps[0]).each(halve) for maps in batch.maps[1:])
+    moved_to_end, moved_to_target = (
+        shrink(each - start, 4).abs().mean((1, 2, 3), keepdim=True) for each in (end, truth)
+    )
+    returned = moved_to_end < moved_to_target / 2
+    between = EventMaps(*(torch.where(returned, *planes) for planes in zip(to_target, to_end, strict=True)))
+    return fit_response(start, torch.where(returned, truth, end), between, halve(batch.coverage))
+
+
 def evidence_of(pair: Pair, batch: Example, response: Response | None) -> Evidence:
     window = window_of(batch)
     lumas = window.crop(pair.lumas[0][1]), window.crop(pair.lumas[1][1])
-    return EventPair(lumas, batch.maps[:2], batch.coverage, response).at(batch.maps[2], lateness(batch.time))
+    return EventPair(lumas, batch.maps[:2], batch.coverage, response or _response(batch, lumas)).at(
+        batch.maps[2], lateness(batch.time)
+    )
 
 
 def prepare(network: Interpolator, batch: Example, response: Response | None) -> tuple[Pair, Evidence, Window]:
