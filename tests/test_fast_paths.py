@@ -11,6 +11,7 @@ from tests.test_weights import randomised
 OPERATIONS = {
     "halve": imaging.halve,
     "enlarge": lambda image: imaging.enlarge(image, 4),
+    "repeat": lambda image: imaging.repeat_pixels(image, 2),
     "smooth": imaging.smooth,
     "pixel_shuffle": lambda image: imaging.pixel_shuffle(image.repeat(1, 4, 1, 1)[:, :8]),
     "warp": lambda image: imaging.warp(image[:1], image[:, :2] * 30 - 15),

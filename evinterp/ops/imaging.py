@@ -37,6 +37,14 @@ def enlarge(image: Tensor, factor: int) -> Tensor:
     return F.interpolate(image, scale_factor=factor, mode="bilinear")
 
 
+def repeat_pixels(image: Tensor, factor: int) -> Tensor:
+    """Enlarges without mixing neighbours."""
+    (batch, channels, height, width), size = image.shape, (image.shape[2] * factor, image.shape[3] * factor)
+    if native.suits(image, growth=factor**2):
+        return native.resize(image, size, "nearest")
+    return image[:, :, :, None, :, None].expand(-1, -1, height, factor, width, factor).reshape(batch, channels, *size)
+
+
 def pixel_shuffle(parts: Tensor) -> Tensor:
     """Every four channels as one of twice the size."""
     return native.pixel_shuffle(parts) if native.suits(parts) else F.pixel_shuffle(parts, 2)

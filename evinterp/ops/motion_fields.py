@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from evinterp.ops.imaging import halve, pixel_grid, sample, smooth, smooth_widely, splat, targets, warp
+from evinterp.ops.imaging import halve, pixel_grid, repeat_pixels, sample, smooth, smooth_widely, splat, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
 
 
@@ -39,7 +38,7 @@ def dominant_motion(flow: Tensor, weight: Tensor) -> Tensor:
     inliers = small_weight
     for pixels in (8, 3, 1.5):
         inliers = small_weight * nearness(small - affine_part(small, inliers), pixels)
-    affine = affine_part(flow, F.interpolate(inliers, scale_factor=2))
+    affine = affine_part(flow, repeat_pixels(inliers, 2))
     return affine + weighted_blur(flow - affine, weight * nearness(flow - affine, 3).square() + 1e-9, 8)
 
 
@@ -61,7 +60,7 @@ def warp_by_each(image: Tensor, candidates: Tensor, scale: int, origin: tuple[in
     """An image at 1/scale, warped by each candidate: [batch, count, channel, h, w]. A cell moves as one."""
     count, flows = candidates.shape[1], candidates.transpose(1, 2).flatten(1, 2) / scale
     if scale < FLOW_SCALE:
-        flows = F.interpolate(flows, scale_factor=FLOW_SCALE // scale)
+        flows = repeat_pixels(flows, FLOW_SCALE // scale)
     grid = targets(flows.new_zeros(1, 2, *flows.shape[2:]), origin)
     positions = flows.unflatten(1, (2, count)).add_(grid[:, :, None]).flatten(2, 3)
     return sample(image, positions).unflatten(2, (count, -1)).transpose(1, 2)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 _FEWEST_PIXELS = 2048  # below this, a call for each plane costs more than it saves
 _PRECISE_REMAP = int(cv2.__version__.partition(".")[0]) >= 5  # OpenCV 4 rounds positions to 1/32 of a pixel
-MODES = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+MODES = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 BORDERS = {"border": cv2.BORDER_REPLICATE, "zeros": cv2.BORDER_CONSTANT, "reflection": cv2.BORDER_REFLECT}
 
 
@@ -32,9 +32,9 @@ def _by_plane(image: Tensor, size: tuple[int, int], operation: Callable[[int, An
     return result
 
 
-def resize(image: Tensor, size: tuple[int, int]) -> Tensor:
-    """Bilinear, which at exactly half size is the mean of each block."""
-    return _by_plane(image, size, lambda _, plane, output: cv2.resize(plane, size[::-1], output))
+def resize(image: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:
+    """At exactly half size, "bilinear" is the mean of each block."""
+    return _by_plane(image, size, lambda _, plane, output: cv2.resize(plane, size[::-1], output, 0, 0, MODES[mode]))
 
 
 def smooth(image: Tensor) -> Tensor:

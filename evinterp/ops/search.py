@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evinterp.ops.imaging import pixel_grid
+from evinterp.ops.imaging import pixel_grid, repeat_pixels
 from evinterp.ops.motion_fields import nearness, weighted_blur
 
 SHARPNESS = 24  # logits for a cosine similarity of 1
@@ -57,7 +57,7 @@ class Search(NamedTuple):
         found = torch.cat([flow, probability[..., None], logits.amax(-1, keepdim=True) / SHARPNESS], -1).mT
         maps = found.new_zeros(len(found), 4, self.own.shape[1])
         maps = maps.scatter_(2, self.queries[:, None].expand_as(found), found).unflatten(2, self.size)
-        flow, probability, likeness = F.interpolate(maps, fallback.shape[2:]).split([2, 1, 1], 1)
+        flow, probability, likeness = repeat_pixels(maps, fallback.shape[2] // self.size[0]).split([2, 1, 1], 1)
         searched = probability > 0
         flow = torch.where(searched, flow, fallback)
         mean = weighted_blur(flow, probability**4 + 1e-6)

@@ -12,6 +12,7 @@ from evinterp.ops.imaging import enlarge, length, luma, pixel_shuffle, sample, s
 from evinterp.ops.motion_fields import weighted_blur
 
 _GATES = 6
+_FAINT_CHANGE = 0.1  # in log luma, about one event in every two pixels; noise stays below it
 
 
 class Settled(NamedTuple):
@@ -49,8 +50,12 @@ class EdgeSettler(nn.Module):
         to_back, to_front, first_covered, second_covered, stillness, both_covered = gates.split(1, 1)
         first, second = (own.lerp(back[side], to_back).lerp(front[side], to_front) for side, own in enumerate(warped))
         first, second = first.lerp(second, first_covered), second.lerp(first, second_covered)
-        # Only events could show something that enters a bar and leaves it again between two frames.
-        stillness = torch.maximum(stillness, moment.window.crop(moment.pair.bars) * (1 - moment.coverage[1]))
+        # Equal frames do not prove stillness where the events show a change that came back.
+        fired = smooth(moment.counts[2].sum(1, keepdim=True)).detach() * moment.coverage[2]
+        stillness = stillness * enlarge(1 / (1 + (fired / _FAINT_CHANGE) ** 2), 2)
+        # What seems a bar may be a black backdrop, which a thing can enter beyond the frames' times or as events show.
+        unvisited = (1 - moment.coverage[1]) * ((moment.time >= 0) & (moment.time <= 1))
+        stillness = torch.maximum(stillness, moment.window.crop(moment.pair.bars) * unvisited)
         return Settled((first.lerp(fill, both_covered), second.lerp(fill, both_covered)), stillness)
 
 

@@ -67,7 +67,7 @@ class EventLock(nn.Module):
         evidence = moment.evidence
         with torch.no_grad():
             first, second = (
-                moment.pair.warp_luma(side, flow, moment.window, 1)[0]
+                moment.pair.warp_luma(side, flow, moment.window, 1)[0].mul_(moment.exposure)
                 for side, flow in enumerate(enlarge(flows.detach(), 4).split(2, 1))
             )
             blend = torch.lerp(first, second, enlarge(moment.odds(memory).sigmoid(), 4))

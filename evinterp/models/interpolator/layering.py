@@ -152,7 +152,7 @@ def _features(
         colours.append(colour)
         lumas.append(warp_by_each(moment.pair.balanced_lumas[index][2], flows, 2, moment.window.origin(2))[:, :, 0])
     cost = squash((colours[0] - colours[1]).abs_().mean(2), 0.03)
-    residual = torch.minimum(*(moment.event_residual(halve(each), 4).abs_() for each in lumas))
+    residual = torch.minimum(*(moment.event_residual(halve(each).mul_(moment.exposure), 4).abs_() for each in lumas))
     features += [
         cost,
         squash(halve((lumas[0] - lumas[1]).abs_()), 0.03),

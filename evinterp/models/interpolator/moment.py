@@ -15,6 +15,9 @@ class Moment:
     def __init__(self, pair: Pair, time: Tensor, evidence: Evidence, window: Window) -> None:
         self.pair, self.time, self.evidence, self.window = pair, time, evidence, window
         self.lateness = lateness(time)
+        self.exposure = pair.gain ** (
+            self.lateness - 0.5
+        )  # brings balanced luma to the brightness that the events show
         self.estimate = pyramid(evidence.estimate.detach())
         self.coverage = pyramid(evidence.coverage)
         self.counts = {2: halve(evidence.counts)}
@@ -30,7 +33,7 @@ class Moment:
     def warp_luma(self, side: int, flow: Tensor, scale: int) -> tuple[Tensor, Tensor]:
         """A frame's warped luma, and where the warp stayed inside the frame."""
         seen, positions = self.pair.warp_luma(side, flow, self.window, scale)
-        return seen, inside(positions, self.pair.lumas[side][scale].shape)
+        return seen.mul_(self.exposure), inside(positions, self.pair.lumas[side][scale].shape)
 
     def sources(self, flows: Tensor) -> list[Tensor]:
         """Where each of the window's pixels lies in each frame."""

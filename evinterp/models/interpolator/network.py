@@ -37,13 +37,13 @@ class InterpolatorConfig:
     """
 
     matcher_width: int = 32
-    matcher_blocks: int = 0
+    matcher_blocks: int = 1
     trajectory_width: int = 24
     trajectory_blocks: int = 1
     layer_width: int = 32
-    layer_blocks: int = 0
+    layer_blocks: int = 1
     search_width: int = 16
-    search_blocks: int = 0
+    search_blocks: int = 2
     flow_width: int = 24
     flow_blocks: int = 2
     flow_levels: int = 1  # how many of EVENT_FLOW_SCALES are used
@@ -52,7 +52,7 @@ class InterpolatorConfig:
     lock_width: int = 24
     lock_blocks: int = 1
     edge_width: int = 24
-    edge_blocks: int = 0
+    edge_blocks: int = 2
     synthesis_width: int = 16
     synthesis_blocks: int = 1
     adapter_width: int = 32
@@ -83,7 +83,9 @@ class Interpolator(nn.Module):
 
     def prepare(self, start: KeyFrame, end: KeyFrame) -> Pair:
         """The work on two frames that every moment between them shares."""
-        return self.match(start, end)[0]
+        # In float16, near ties between candidates fall differently, and a GPU's frames drift from a CPU's.
+        with torch.autocast(start.image.device.type, enabled=False):
+            return self.match(start, end)[0]
 
     def match(self, start: KeyFrame, end: KeyFrame) -> tuple[Pair, Matching | None]:
         """As `prepare`, with the matcher's workings for the loss."""

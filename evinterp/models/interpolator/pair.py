@@ -71,7 +71,7 @@ class Pair:
         self.keys = start, end
         self.lumas = [pyramid(luma(key.image)) for key in self.keys]
         self.layers: tuple[LayeredFlow, LayeredFlow] | None = None  # set by a network that has a matcher
-        self._gain = _exposure_gain(self.lumas[0][FLOW_SCALE], self.lumas[1][FLOW_SCALE], start.inward)
+        self.gain = _exposure_gain(self.lumas[0][FLOW_SCALE], self.lumas[1][FLOW_SCALE], start.inward)
         self.balanced_lumas = [pyramid(self._balanced(side, self.lumas[side][1])) for side in (0, 1)]
         self._motion = [
             torch.cat([key.inward * sign, (key.inward + key.outward) * key.has_neighbour], 1)
@@ -81,7 +81,7 @@ class Pair:
 
     def _balanced(self, side: int, image: Tensor) -> Tensor:
         """A frame at the exposure halfway between the two, clipped as the brighter one is: for matching only."""
-        gain = self._gain ** (0.5 - side)
+        gain = self.gain ** (0.5 - side)
         return torch.minimum(image.detach() * gain, torch.minimum(gain, 1 / gain))
 
     @cached_property
