@@ -101,6 +101,12 @@ def test_eval_scores_deblurring(run):
     assert "blurry input" in run("eval", "in.mkv", "--model", "deblur", "--end", 0.06, "--overwrite")
 
 
+@pytest.mark.parametrize("options", [[], ["--shutter", 180, "--extrapolate"]])
+def test_a_single_photo_is_not_deblurred(options, refusal):
+    cv2.imwrite("photo.jpg", World(0, (48, 64), 5).at(0))
+    assert "photo.jpg: a single picture" in refusal("deblur", "photo.jpg", *options)
+
+
 def test_metrics():
     scorer, grey = Scorer(), np.full((20, 20, 1), 100, np.uint8)
     scorer.add(grey, grey, scored=False)

@@ -146,7 +146,7 @@ def test_exposures_are_read_and_slowmo_points_here(run):
     assert "evinterp deblur --factor 2" in run("slowmo", "--events", path, "--factor", 2)
 
 
-@pytest.mark.parametrize("times, options", [([0, 1, 2], {}), ([0, 0, 0], {"shutter": 360}), ([0], {"exposure": 20})])
+@pytest.mark.parametrize("times, options", [([0, 1, 2], {}), ([0, 0, 0], {"shutter": 360})])
 def test_sharp_or_still_footage_is_left_alone(times, options):
     noise = np.random.default_rng(0).normal(0, 2, (len(times), 128, 160, 3))
     images = [(view(time) + grain).clip(0, 255).astype(np.uint8) for time, grain in zip(times, noise, strict=True)]
@@ -156,8 +156,6 @@ def test_sharp_or_still_footage_is_left_alone(times, options):
 @pytest.mark.parametrize(
     "count, options, expected",
     [
-        (1, {"extrapolate": True}, 7),
-        (1, {"factor": 4}, 1),
         (2, {"factor": 2.5}, 4),
         (2, {"factor": 4, "extrapolate": True}, 8),
     ],

@@ -166,6 +166,11 @@ def slowmo_job(recording: Recording, shown: range, networks: Networks, drawing: 
 
 
 def deblur_job(recording: Recording, shown: range, networks: Networks, drawing: Drawing, shutter: Shutter) -> Job:
+    if len(recording.frames) == 1 and not recording.events:
+        raise EvinterpError(
+            f"{recording.frames.path}: a single picture cannot be deblurred, as its motion is found from the frames "
+            "around it or from events; pass a video, or add --events"
+        )
     schedule = Schedule.of(recording, shown, drawing.timing, drawing.extrapolate, centred=drawing.extrapolate)
     timeline, positions, factor = recording.timeline, schedule.positions, schedule.factor
     lengths, note = shutter.lengths(recording, networks, shown)
