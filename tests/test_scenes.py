@@ -15,7 +15,7 @@ from evinterp.simulation.rng import Rng
 from evinterp.simulation.scene import SubjectScene
 from evinterp.training.pretrain import slowmo_scenes
 from evinterp.training.pretrain.material import Material
-from evinterp.training.pretrain.workers import made_ahead
+from evinterp.training.pretrain.workers import MadeAhead
 from tests.conftest import CPU
 
 PHOTOS = [torch.from_numpy(dead_leaves(seed, 192, 192)).permute(2, 0, 1) for seed in range(2)]
@@ -53,7 +53,7 @@ def test_real_triplets_hide_a_frame_at_its_true_time():
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_workers_make_the_same_scenes():
     make = partial(slowmo_scenes.make_examples, material=Material(PHOTOS, []), size=64)
-    alone, ahead = ([each[0].example.truth for each in islice(made_ahead(make, 3, n, CPU), 3)] for n in (0, 2))
+    alone, ahead = ([each[0].example.truth for each in islice(MadeAhead(make, 3, n, CPU), 3)] for n in (0, 2))
     torch.testing.assert_close(alone, ahead, atol=1e-4, rtol=0)
     assert not torch.equal(alone[0], alone[1])
 

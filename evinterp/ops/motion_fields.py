@@ -15,7 +15,10 @@ def affine_part(flows: Tensor, weight: Tensor) -> Tensor:
     with torch.autocast(flows.device.type, enabled=False):
         weighted = basis * (weight / weight.sum((2, 3), keepdim=True)).flatten(2)
         normal = weighted @ basis.mT + 1e-5 * torch.eye(3, device=flows.device)
-        parameters = torch.linalg.inv_ex(normal).inverse @ (weighted @ flows.reshape(len(flows), -1, height * width).mT)
+        # A CUDA graph cannot hold every solver that `torch.linalg` might pick.
+        cofactors = normal.roll(-1, 1).cross(normal.roll(1, 1), dim=2)
+        inverse = cofactors / (cofactors[:, :1] * normal[:, :1]).sum(2, keepdim=True)
+        parameters = inverse @ (weighted @ flows.reshape(len(flows), -1, height * width).mT)
         return (parameters.mT @ basis).view(flows.shape)
 
 

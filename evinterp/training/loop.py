@@ -12,11 +12,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from evinterp.errors import EvinterpError
 from evinterp.files import Output
@@ -24,6 +26,7 @@ from evinterp.inference.devices import is_out_of_memory, precision
 from evinterp.models.checkpoints import Network, SomeNetwork, save_weights
 from evinterp.simulation.rng import Rng
 from evinterp.timeline import parse_number
+from evinterp.training.graphs import Replayed, has_graphs
 from evinterp.training.optimizer import Optimizer
 
 MOST_FAILURES_IN_A_ROW = 50
@@ -40,6 +43,17 @@ class Task(Protocol[Trained]):
 
     def validate(self, network: Trained) -> Scores:
         """PSNRs on held-out data, whose mean decides which weights are best."""
+
+
+@runtime_checkable
+class ReplayableTask(Protocol):
+    """A task whose loss has two halves, of which the second can be `Replayed`."""
+
+    replayable: bool
+
+    def draw(self) -> Any: ...
+
+    def loss_on(self, network: Network, batch: Any) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -115,6 +129,38 @@ class _Objective(nn.Module, Generic[SomeNetwork]):
         return self.task.loss(self.network)
 
 
+def _backward(network: nn.Module, loss: Tensor) -> Tensor:
+    """Leaves clipped gradients, and says whether they are finite."""
+    loss.backward()
+    return nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite()
+
+
+class _ReplayedStep:
+    """A step that decides nothing on the host, which meanwhile draws the next batch."""
+
+    def __init__(self, network: Network, optimizer: Optimizer, task: ReplayableTask) -> None:
+        self._network, self._optimizer, self._task = network, optimizer, task
+        self._rate = next(network.parameters()).new_zeros(())
+        self._replayed, self._batch = Replayed(self._step), task.draw()
+
+    def __call__(self, rate: float) -> float:
+        self._rate.fill_(rate)
+        loss = self._replayed(self._batch)
+        self._batch = self._task.draw()
+        return loss.item()
+
+    def _step(self, batch: Any) -> Tensor:
+        self._network.zero_grad()
+        with precision(self._rate.device, training=True):
+            loss = self._task.loss_on(self._network, batch)
+        finite = _backward(self._network, loss)
+        for value in self._network.parameters():
+            if value.grad is not None:
+                value.grad.nan_to_num_(0, 0, 0)
+        self._optimizer.step(self._rate * finite)
+        return loss.detach().where(finite, math.nan)
+
+
 class Trainer(Generic[SomeNetwork]):
     """Keeps the best averaged weights in `files`, beginning with those it was given."""
 
@@ -142,15 +188,15 @@ class Trainer(Generic[SomeNetwork]):
     ) -> TrainState:
         state = self.state
         with _process_group(self.device), _deferred_interrupt() as interrupt:
-            objective: nn.Module = _Objective(self.network, task).train()
-            if distributed.is_initialized():
-                objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+            step = self._stepper(task)
+            means, values = list(self.average.parameters()), list(self.network.parameters())
             started = time.monotonic() - state.seconds
             if not state.before:
                 self._validate(task, math.nan)
             saved_at, failures, losses = state.seconds, 0, []
             while (share := state.share_of(plan)) < 1 and not state.interrupted:
-                loss = self._step(objective, plan.rate * _schedule(state.step, share))
+                loss = step(plan.rate * _schedule(state.step, share))
+                get_ema_multi_avg_fn(1 - max(0.003, 8 / (state.step + 8)))(means, values, None)
                 failures = 0 if math.isfinite(loss) else failures + 1
                 if failures >= MOST_FAILURES_IN_A_ROW:
                     raise EvinterpError(
@@ -171,20 +217,23 @@ class Trainer(Generic[SomeNetwork]):
                     progress(share, state)
         return state
 
+    def _stepper(self, task: Task[SomeNetwork]) -> Callable[[float], float]:
+        """What takes one step at a given rate, and gives its loss: NaN if the step was skipped."""
+        objective: nn.Module = _Objective(self.network, task).train()
+        if distributed.is_initialized():
+            objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+        elif isinstance(task, ReplayableTask) and task.replayable and has_graphs(self.device):
+            return _ReplayedStep(self.network, self.optimizer, task)
+        return partial(self._step, objective)
+
     def _step(self, objective: nn.Module, rate: float) -> float:
         self.network.zero_grad()
         with precision(self.device, training=True):
             loss = objective()
         # This must come before the backward pass, in which a NaN in a flow crashes the process.
-        if self._agree(not loss.isfinite())[0]:
-            return math.nan
-        loss.backward()
-        if not nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
+        if self._agree(not loss.isfinite())[0] or not _backward(self.network, loss):
             return math.nan
         self.optimizer.step(rate)
-        with torch.no_grad():
-            for mean, value in zip(self.average.parameters(), self.network.parameters(), strict=True):
-                mean.lerp_(value, max(0.003, 8 / (self.state.step + 8)))
         return loss.item()
 
     def _agree(self, *values: float) -> list[float]:

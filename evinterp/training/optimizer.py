@@ -9,17 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from evinterp.training.graphs import has_graphs
+
 ADAPTER_RATE_SCALE = 5  # it starts from nothing, among stages that are only being adjusted
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 
 
-def _orthogonalise(matrix: Tensor) -> Tensor:
+def _orthogonalise(matrices: Tensor) -> Tensor:
     a, b, c = _NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-12)
+    matrices = matrices / (matrices.square().sum((1, 2), keepdim=True).sqrt() + 1e-12)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = a * matrix + (b * gram + c * gram @ gram) @ matrix
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), matrices, beta=a)
+    return matrices
 
 
 class Optimizer:
@@ -36,17 +38,22 @@ class Optimizer:
                 outer[rate_scale].append(value)
         self._momenta = [torch.zeros_like(value) for value in self._inner]
         self._group_rate_scales = list(outer)
-        self._adam = torch.optim.Adam([{"params": values} for values in outer.values()], betas=(0.9, 0.98))
+        groups, capturable = [{"params": values} for values in outer.values()], has_graphs(self._inner[0].device)
+        self._adam = torch.optim.Adam(groups, betas=(0.9, 0.98), capturable=capturable)
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
+    def step(self, rate: float | Tensor) -> None:
+        alike = defaultdict[tuple[torch.Size, float], list[tuple[Tensor, Tensor]]](list)
         for value, momentum, rate_scale in zip(self._inner, self._momenta, self._rate_scales, strict=True):
             if value.grad is not None:
-                momentum.lerp_(value.grad, 0.07)
-                update = _orthogonalise(value.grad.lerp(momentum, 0.93).flatten(1))
-                # This scale gives the update the size that Adam's would have at the same rate.
-                size = 0.2 * max(update.shape) ** 0.5
-                value.mul_(1 - rate * rate_scale * 0.03).sub_(update.view(value.shape), alpha=rate * rate_scale * size)
+                alike[value.shape, rate_scale].append((value, value.grad.lerp(momentum.lerp_(value.grad, 0.07), 0.93)))
+        for (shape, rate_scale), members in alike.items():
+            updates = _orthogonalise(torch.stack([direction for _, direction in members]).flatten(2))
+            # This scale gives the update the size that Adam's would have at the same rate.
+            updates = updates.view(-1, *shape) * (rate * (rate_scale * 0.2 * max(updates.shape[1:]) ** 0.5))
+            kept = 1 - rate * (rate_scale * 0.03)
+            for (value, _), update in zip(members, updates, strict=True):
+                value.mul_(kept).sub_(update)
         for group, rate_scale in zip(self._adam.param_groups, self._group_rate_scales, strict=True):
             group["lr"] = rate * rate_scale / 2
         self._adam.step()
@@ -57,4 +64,5 @@ class Optimizer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for momentum, saved in zip(self._momenta, state["momenta"], strict=True):
             momentum.copy_(saved)
-        self._adam.load_state_dict(state["adam"])
+        # The settings are those for this device, which need not be the one that saved the state.
+        self._adam.load_state_dict(self._adam.state_dict() | {"state": state["adam"]["state"]})

@@ -15,7 +15,7 @@ from evinterp.training.loop import Scores
 from evinterp.training.pool import Pool
 from evinterp.training.pretrain import deblur_scenes, reconciler_scenes, shutter_scenes, slowmo_scenes
 from evinterp.training.pretrain.material import Material
-from evinterp.training.pretrain.workers import made_ahead
+from evinterp.training.pretrain.workers import MadeAhead
 
 RECIPES: dict[str, ModuleType] = {
     "slowmo": slowmo_scenes,
@@ -23,6 +23,7 @@ RECIPES: dict[str, ModuleType] = {
     "reconciler": reconciler_scenes,
     "shutter": shutter_scenes,
 }
+_REPLAYABLE = ("slowmo", "deblur")  # their losses read nothing back from the device
 VALIDATION_SEED = 2**31
 VALIDATION_SIZE = 128
 POOL_PIXELS = 300 * 128**2
@@ -37,22 +38,29 @@ class SimulatedTask:
         self.recipe, self.rng = RECIPES[name], rng
         self.batch, self._workers = batch, workers
         make = partial(self.recipe.make_examples, material=material, size=size)
-        scenes = made_ahead(make, rng.randrange(2**31), workers, rng.device)
-        self._pool = Pool(scenes.__next__, rng, reuse, max(4 * batch, POOL_PIXELS // size**2))
+        self.replayable = name in _REPLAYABLE
+        scenes = MadeAhead(make, rng.randrange(2**31), workers, rng.device)
+        capacity = max((16 if workers else 4) * batch, POOL_PIXELS // size**2)
+        self._pool = Pool(scenes.__next__, rng, reuse, capacity, scenes.ready)
         self._held_out: list[Any] = []
 
+    def draw(self) -> Any:
+        return self.recipe.make_batch(self.rng, self._pool.draw(self.batch))
+
+    def loss_on(self, network: Network, batch: Any) -> Tensor:
+        return self.recipe.supervised_loss(network, batch)
+
     def loss(self, network: Network) -> Tensor:
-        examples = self._pool.draw(self.batch)
-        return self.recipe.supervised_loss(network, self.recipe.make_batch(self.rng, examples))
+        return self.loss_on(network, self.draw())
 
     def hold_out(self, material: Material, scenes: int, size: int) -> None:
         make = partial(self.recipe.make_examples, material=material, size=min(size, VALIDATION_SIZE))
-        groups = islice(made_ahead(make, VALIDATION_SEED, self._workers, self.rng.device), scenes)
+        groups = islice(MadeAhead(make, VALIDATION_SEED, self._workers, self.rng.device), scenes)
         self._held_out = list(map(Random(VALIDATION_SEED).choice, groups))
 
     def validate(self, network: Network) -> Scores:
-        found = defaultdict[str, list[float]](list)
-        for first in range(0, len(self._held_out), 8):
-            for name, values in self.recipe.score(network, self._held_out[first : first + 8]).items():
+        found, batch = defaultdict[str, list[float]](list), max(self.batch, 8)
+        for first in range(0, len(self._held_out), batch):
+            for name, values in self.recipe.score(network, self._held_out[first : first + batch]).items():
                 found[name] += values.tolist()
         return {name: sum(values) / len(values) for name, values in found.items()}
