@@ -13,7 +13,7 @@ from evinterp.ops.search import search
 from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.scene import SubjectScene
-from evinterp.training.pretrain import slowmo_scenes
+from evinterp.training.pretrain import slowmo_examples
 from evinterp.training.pretrain.material import Material
 from evinterp.training.pretrain.workers import MadeAhead
 from tests.conftest import CPU
@@ -24,8 +24,8 @@ PHOTOS = [torch.from_numpy(dead_leaves(seed, 192, 192)).permute(2, 0, 1) for see
 def test_true_flows_explain_what_is_labelled_visible_and_not_the_rest():
     rng = Rng(0, CPU)
     scenes = (SubjectScene(rng, PHOTOS, 160, 60, edited=True) for _ in range(12))
-    batch, (start, _, target), _ = default_collate([slowmo_scenes._edited(rng, scene, 96)[-1] for scene in scenes])
-    first, second, window = shrink(batch.start.image, 4), shrink(batch.end.image, 4), slowmo_scenes.window_of(batch)
+    batch, (start, _, target), *_ = default_collate([slowmo_examples._edited(rng, scene, 96)[-1] for scene in scenes])
+    first, second, window = shrink(batch.start.image, 4), shrink(batch.end.image, 4), batch.window
     to_end = warp_by_each(second, target.flows[:, None, 2:], 4, window.origin(4))[:, 0]
     for own, seen, visible, subject in (
         (first, warp(second, start.flows / 4), start.visible, start.subject),
@@ -45,14 +45,14 @@ def test_a_window_of_a_scene_equals_that_part_of_the_whole(seed):
 def test_real_triplets_hide_a_frame_at_its_true_time():
     clip = torch.arange(0, 200, 10, dtype=torch.uint8).view(-1, 1, 1, 1).expand(-1, 3, 130, 140)
     for seed in range(6):
-        for example, _, has_layers in slowmo_scenes._real_triplets(Rng(seed, CPU), clip, 64):
+        for example, *_, has_layers in slowmo_examples._real_triplets(Rng(seed, CPU), clip, 64):
             expected = torch.lerp(example.start.image.mean(), example.end.image.mean(), example.time.mean())
             assert float(example.truth.mean()) == pytest.approx(float(expected), abs=1e-4) and not has_layers
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_workers_make_the_same_scenes():
-    make = partial(slowmo_scenes.make_examples, material=Material(PHOTOS, []), size=64)
+    make = partial(slowmo_examples.make_examples, material=Material(PHOTOS, []), size=64)
     alone, ahead = ([each[0].example.truth for each in islice(MadeAhead(make, 3, n, CPU), 3)] for n in (0, 2))
     torch.testing.assert_close(alone, ahead, atol=1e-4, rtol=0)
     assert not torch.equal(alone[0], alone[1])

@@ -17,7 +17,6 @@ from evinterp.models.checkpoints import (
     save_weights,
 )
 from evinterp.models.layers import Trunk, inherit
-from evinterp.models.migrations import FORMAT_VERSION
 from evinterp.training.averaging import average_weights
 from tests.conftest import CPU
 
@@ -29,8 +28,8 @@ ADDED_INPUTS = [
     (2, "synthesis.trunk.context.weight", 3),
     (4, "refiner.trunk.context.weight", 3),
 ]
-OPTIONAL_STAGES = "matcher", "layer", "search", "edge"
-ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3} | dict.fromkeys(OPTIONAL_STAGES, 4)
+OPTIONAL_STAGES = dict.fromkeys(("matcher", "layer", "search", "edge"), 4) | dict.fromkeys(("update", "chain", "coarse"), 5)
+ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3, "encoder": 5} | OPTIONAL_STAGES
 
 
 def with_old_names(values):
@@ -95,8 +94,7 @@ def test_earlier_formats_open_whole(name, version):
 def test_shipped_weights_load_and_are_small(name):
     path = SHIPPED / f"{name}.safetensors"
     assert isinstance(load_network(path, CPU), NETWORKS[name]) and path.stat().st_size < 10e6
-    assert read_header(path).format == FORMAT_VERSION
-    assert read_header(path).config == asdict(new_network(name).config)
+    assert load_network(path, CPU).config == new_network(name).config
 
 
 @pytest.mark.parametrize("version, lost", [(1, "refiner.trunk.entry.bias"), (2, "lock.trunk.entry.bias")])

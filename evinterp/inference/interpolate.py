@@ -149,7 +149,7 @@ class Interpolation:
         sides = side(start, start.forward, start.backward, -1), side(end, end.backward, end.forward, 2)
         span, elapsed = self._span(start, end), self.recording.timeline.elapsed_us
         adapt_us = 0 if start.restoration else elapsed(end.index) - elapsed(start.index)
-        events = PairEvents(span, times, self.runtime) if span else None
+        events = PairEvents(span, times, self.runtime, bool(self.network.chain)) if span else None
         return PreparedPair(self.network, self.runtime, sides, events, adapt_us)
 
     def _times_in_gap(self, start: Frame, end: Frame, positions: Sequence[float]) -> dict[float, float]:

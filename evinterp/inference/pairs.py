@@ -12,11 +12,12 @@ from evinterp.inference.frame import Picture
 from evinterp.inference.runtime import Runtime
 from evinterp.inference.tiles import tiled
 from evinterp.models.interpolator.adapter import BIN_EDGES, adapter_features
+from evinterp.models.interpolator.chain import TIMES, integrated_frames
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.models.interpolator.pair import EventPair, KeyFrame, Window, lateness
 from evinterp.ops.event_maps import EventMaps
-from evinterp.ops.imaging import luma
-from evinterp.ops.response import Response
+from evinterp.ops.imaging import halve, luma
+from evinterp.ops.response import NO_RESPONSE, Response
 from evinterp.recording.tensors import EventTensors
 
 
@@ -44,11 +45,12 @@ def key_frame(image: Tensor, inward: Tensor, outward: Tensor | None) -> KeyFrame
 class PairEvents:
     """A pair's event maps. One pass over the events serves all `times`, unless their maps would not fit the budget."""
 
-    def __init__(self, span: Span, times: Sequence[float], runtime: Runtime) -> None:
+    def __init__(self, span: Span, times: Sequence[float], runtime: Runtime, chained: bool = False) -> None:
         self.span, self._runtime, self._lock = span, runtime, threading.Lock()
         self._inner = sorted({time for time in times if 0 < time < 1})
         self._reach = min(0, *times), max(1, *times)
-        self._times = [0, *(self._inner if len(self._inner) <= self._room() else []), 1]
+        wanted = sorted({*self._inner, *(TIMES[1:-1] if chained else [])})
+        self._times = [0, *(wanted if len(wanted) <= self._room() else []), 1]
         self._maps = self._bin(self._times, (0, 1))
         self.ends = self._maps.rows(0, 1), self._maps.rows(-1, None)
 
@@ -68,6 +70,16 @@ class PairEvents:
             if rows == list(range(rows[0], rows[-1] + 1)):
                 return self._maps.rows(rows[0], rows[-1] + 1)
             return self._maps.each(lambda plane: plane[rows])
+
+    def halved_for_chain(self) -> EventMaps:
+        """Before any call of `at`."""
+        if set(TIMES) <= set(self._times):
+            rows = map(self._times.index, TIMES)
+            parts = [self._maps.rows(row, row + 1).each(halve) for row in rows]
+        else:
+            chunks = (TIMES[first : first + self._room()] for first in range(0, len(TIMES), self._room()))
+            parts = [self._bin(chunk, (0, 1)).each(halve) for chunk in chunks]
+        return EventMaps(*map(torch.cat, zip(*parts, strict=True)))
 
     def response(self, lumas: tuple[Tensor, Tensor]) -> Response:
         events, start_us, end_us = self.span
@@ -89,7 +101,11 @@ class _Layer:
         self.coverage = events.span.events.view.coverage if events else torch.zeros_like(lumas[0][:1, :, :1, :1])
         self.coverage = self.coverage.expand_as(lumas[0])
         ends = events.ends if events else (self.blank(1), self.blank(1))
-        self.events = EventPair(lumas, ends, self.coverage, events.response(lumas) if events else None)
+        response = events.response(lumas) if events else Response.of(NO_RESPONSE, self.coverage.device)
+        self.events, self.chain = EventPair(lumas, ends, self.coverage, response), None
+        if events and network.chain:
+            integrated = integrated_frames(lumas, events.halved_for_chain(), self.coverage, response)
+            self.chain = network.follow(self.pair, integrated, Window(0, 0, *self.coverage.shape[2:]))
 
     def blank(self, count: int) -> EventMaps:
         return EventMaps.blank(self.coverage.expand(count, -1, -1, -1))
@@ -144,7 +160,8 @@ class PreparedPair:
 
     def _draw_colour(self, time: Tensor, maps: EventMaps, counts: Tensor | None, window: Window) -> Tensor:
         pair, evidence = self._colour.pair, self._colour.events.at(maps, lateness(time), window)
-        drawn = self._network(pair, time, evidence, window, self.events is not None)
+        chained = window.crop(self._colour.chain.at(time), 4) if self._colour.chain else None
+        drawn = self._network(pair, time, evidence, window, self.events is not None, chained)
         if self._adapter is None or counts is None:
             return drawn.image
         inputs = adapter_features(pair, window, evidence, drawn.image, drawn.warped, window.crop(counts))

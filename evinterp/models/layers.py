@@ -27,7 +27,7 @@ class ResidualBlocks(nn.Module):
 
 
 class CoarseLevel(nn.Module):
-    """What a U-Net adds to its input from `levels` halvings of the size."""
+    """What a U-Net adds to its input from `levels` halvings of the size; at first, nothing."""
 
     def __init__(self, width: int, blocks: int, levels: int) -> None:
         super().__init__()
@@ -35,6 +35,8 @@ class CoarseLevel(nn.Module):
         self.down, self.up = nn.Conv2d(width, wider, 2, 2), nn.ConvTranspose2d(wider, width, 2, 2)
         self.coarser = CoarseLevel(wider, blocks + 1, levels - 1) if levels > 1 else None
         self.blocks = ResidualBlocks(wider, blocks)
+        for parameter in self.up.parameters():
+            nn.init.zeros_(parameter)
 
     def forward(self, features: Tensor) -> Tensor:
         features = self.down(features).relu_()
@@ -50,12 +52,21 @@ class Trunk(nn.Module):
     """
 
     def __init__(
-        self, inputs: int, width: int, blocks: int, outputs: int, stride: int = 1, context: int = 0, levels: int = 0
+        self,
+        inputs: int,
+        width: int,
+        blocks: int,
+        outputs: int,
+        stride: int = 1,
+        context: int = 0,
+        levels: int = 0,
+        coarse_blocks: int | None = None,
     ) -> None:
         super().__init__()
         self.entry = nn.Conv2d(inputs, width, stride, stride)
         self.context = nn.Conv2d(context, width, 1, bias=False) if context else None
-        self.coarser = CoarseLevel(width, blocks, levels) if levels else None
+        coarse_blocks = blocks if coarse_blocks is None else coarse_blocks
+        self.coarser = CoarseLevel(width, coarse_blocks, levels) if levels and coarse_blocks else None
         self.blocks = ResidualBlocks(width, blocks)
         self.readout = nn.Conv2d(width, outputs, 1)
         for parameter in self.readout.parameters():

@@ -54,7 +54,18 @@ def _add_layers_and_rename(stored: StoredNetwork) -> None:
         stored.add_inputs("refiner.trunk.context.weight", 3)
 
 
-_STEPS: tuple[Callable[[StoredNetwork], None], ...] = _add_event_lock_and_fusion, _add_adapter, _add_layers_and_rename
+def _add_chains(stored: StoredNetwork) -> None:
+    if stored.name == "slowmo":
+        stored.sizes |= {"encoder_width": 3 * stored.sizes["matcher_width"] // 4, "update_blocks": 0}
+        stored.sizes |= {"chain_width": 32, "chain_blocks": 0, "coarse_blocks": 0}
+
+
+_STEPS: tuple[Callable[[StoredNetwork], None], ...] = (
+    _add_event_lock_and_fusion,
+    _add_adapter,
+    _add_layers_and_rename,
+    _add_chains,
+)
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -6,6 +6,21 @@ from torch import Tensor
 from evinterp.ops.imaging import halve, pixel_grid, repeat_pixels, sample, smooth, smooth_widely, splat, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
 
+MOST_PIXELS = (
+    400_000  # larger frames are searched at this size, so that the reach grows with them and the cost does not
+)
+
+
+def working_cells(size: torch.Size) -> tuple[int, ...]:
+    """The size at which a search runs, for flows of `size`."""
+    shrinkage = (size.numel() * FLOW_SCALE**2 / MOST_PIXELS) ** 0.5
+    return size if shrinkage <= 1 else tuple(4 * max(round(side / shrinkage / 4), 1) for side in size)
+
+
+def partner(batch: Tensor) -> Tensor:
+    """For a batch whose halves are the two directions: each member's opposite."""
+    return batch.roll(len(batch) // 2, 0)
+
 
 def affine_part(flows: Tensor, weight: Tensor) -> Tensor:
     """The weighted least-squares affine motion of each of the flows [batch, ..., h, w]."""

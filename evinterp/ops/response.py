@@ -12,6 +12,7 @@ from evinterp.ops.imaging import halve, smooth
 DARK_LEVELS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.4)
 USUAL_THRESHOLD = 0.2
 USUAL_TIMING = (0.3, 0.55, 0.05)
+NO_RESPONSE = (DARK_LEVELS[0], USUAL_THRESHOLD, 0.0, *USUAL_TIMING, 0.5)  # what a fit gives without events
 USUAL_RESPONSE = (0.04, USUAL_THRESHOLD, 0.0, *USUAL_TIMING, 0.85)  # as `Response.values`
 # How firmly the threshold, the bias and the timing are held to their usual values. This settles
 # pairs in which nothing moved, or everything moved back.

@@ -12,18 +12,21 @@ FIELD_SCALE = 4  # fields are smooth, so they are held at a quarter of the scene
 
 
 class Curves:
-    """Random curves through 0 at time 0.5, of about unit speed: a drift, swings and perhaps a jolt."""
+    """Random curves through 0 at time 0.5, of about unit speed: a drift, swings and perhaps a jolt.
 
-    def __init__(self, rng: Rng, count: int) -> None:
+    With `unrest` 0 they are straight.
+    """
+
+    def __init__(self, rng: Rng, count: int, unrest: float = 1) -> None:
         self.drift = rng.normals(count) * 0.7
         self.rate = torch.tensor([rng.log_uniform(0.3, 1.6), rng.log_uniform(1.5, 4), rng.log_uniform(4, 14)])
         self.rate = self.rate.to(rng.device)[:, None]
-        unrest = rng.log_uniform(0.03, 1.0)
-        speeds = torch.tensor([rng.uniform(0.1, 0.9), 0.7 * unrest, 0.5 * unrest * rng.random()])
+        shake = rng.log_uniform(0.03, 1.0)
+        speeds = torch.tensor([rng.uniform(0.1, 0.9), 0.7 * shake, 0.5 * shake * rng.random()]) * unrest
         self.swing = rng.normals(3, count) * speeds.to(rng.device)[:, None] / self.rate
         self.phase = rng.uniforms(3, count) * 2 * math.pi
         self.jolt_time = rng.uniform(-0.5, 1.5)
-        self.jolt = rng.normals(count) * rng.chance(0.15)
+        self.jolt = rng.normals(count) * rng.chance(0.15 * unrest)
 
     def _absolute(self, times: Tensor) -> Tensor:
         swings = (self.swing * (self.rate * times[:, None, None] + self.phase).sin()).sum(1)
@@ -37,7 +40,7 @@ class Curves:
 class Motion:
     """Shifts, turns, zooms, perspective and elastic bends, each following its own trajectory."""
 
-    def __init__(self, rng: Rng, size: int, speed: float, elasticity: float) -> None:
+    def __init__(self, rng: Rng, size: int, speed: float, elasticity: float, unrest: float = 1) -> None:
         cells = size // FIELD_SCALE
         x, y = (pixel_grid(cells, cells, rng.device)[0] + 0.5) * (2 / cells) - 1
         one, zero = torch.ones_like(x), torch.zeros_like(x)
@@ -51,9 +54,9 @@ class Motion:
         bumps = rng.randint(3, 7)
         bends = rng.field(4, cells, bumps).view(2, 2, cells, cells) * min(elasticity, 25 / bumps / (speed + 1e-3))
         self._fields = speed * torch.cat([shifts, turning * torch.stack([torch.stack(f) for f in rigid]), bends])
-        self._curves = Curves(rng, len(self._fields))
+        self._curves = Curves(rng, len(self._fields), unrest)
         # Leaves, water and a video's own artefacts tremble by a fraction of a pixel, too fast to track.
-        flutter = rng.log_uniform(0.05, 0.5) * rng.chance(0.3)
+        flutter = rng.log_uniform(0.05, 0.5) * rng.chance(0.3 * unrest)
         self._flutter = rng.normals(6, 2, cells, cells) * (flutter / 2) if flutter else None
         self._flutter_rate, self._flutter_phase = rng.uniforms(6) * 20, rng.uniforms(6) * 2 * math.pi
 

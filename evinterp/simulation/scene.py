@@ -150,10 +150,11 @@ class LayeredScene:
         speeds: tuple[float, float],
         shimmer: float = 0,
         cut_outs: bool = True,
+        unrest: float = 1,
     ) -> None:
         """`speeds` is the range that things move in, in pixels a period; `shimmer` is the chance of that."""
         camera_speed = 0 if rng.chance(0.17) else rng.log_uniform(speeds[0], speeds[1] * 0.65)
-        camera = Motion(rng, size, camera_speed, rng.log_uniform(0.003, 0.08))
+        camera = Motion(rng, size, camera_speed, rng.log_uniform(0.003, 0.08), unrest)
         self.size, self._camera = size, camera
         self.backdrop = _Layer(rng, _texture(rng, photos, size + 64), size, [camera], may_fade=False)
         self.layers: list[_Layer | Sprite] = []
@@ -162,7 +163,7 @@ class LayeredScene:
             if rng.chance(0.2):
                 colour = torch.lerp(colour, rng.uniform(0, 1.5) * (0.7 + 0.3 * rng.uniforms(1, 3, 1, 1)), 0.8)
             opacity = _shape(rng, size) * (rng.uniform(0.4, 1) if rng.chance(0.15) else 1)
-            own = Motion(rng, size, rng.log_uniform(1.4, speeds[1] * 0.8), rng.log_uniform(0.02, 0.6))
+            own = Motion(rng, size, rng.log_uniform(1.4, speeds[1] * 0.8), rng.log_uniform(0.02, 0.6), unrest)
             self.layers.append(_Layer(rng, torch.cat([colour, opacity], 1), size, [camera, own], may_fade=True))
         strength = rng.log_uniform(0.01, 0.15) if rng.chance(0.3) else 0
         self._light = strength * (1 + rng.field(1, size, rng.randint(2, 12)) * rng.random())
@@ -196,7 +197,7 @@ class SubjectScene(LayeredScene):
     """Figures and small fast things before a backdrop, perhaps with a fence. Only an edited scene has overlays."""
 
     def __init__(self, rng: Rng, photos: Sequence[Tensor], size: int, fastest: float, edited: bool) -> None:
-        super().__init__(rng, photos, size, (1.5, fastest), cut_outs=rng.chance(0.15))
+        super().__init__(rng, photos, size, (1.5, fastest), cut_outs=rng.chance(0.25))
         self._sharpening = 0 if edited else self._sharpening  # it would reach across the edges of overlays
         drift = -self._camera.at(torch.tensor([0.0, 1.0], device=rng.device)).diff(dim=0).mean((0, 2, 3))
 

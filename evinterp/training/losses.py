@@ -14,12 +14,15 @@ def psnr(image: Tensor, truth: Tensor) -> Tensor:
     return -10 * (squared_error(image.clamp(0, 1), truth) + 1e-5).log10()
 
 
-def frame_loss(image: Tensor, truth: Tensor, weight: Tensor | float = 1) -> Tensor:
-    """Logs of the squared and the absolute error, so that easy and hard samples pull alike."""
+def frame_loss(image: Tensor, truth: Tensor, weight: Tensor | float = 1, least: float = 1e-4) -> Tensor:
+    """Logs of the squared and the absolute error, so that easy and hard samples pull alike.
+
+    Samples whose squared error is under `least` pull less.
+    """
     error = image - truth
     weighted = error * weight
     squared, absolute = (weighted * error).mean((1, 2, 3)), weighted.abs().mean((1, 2, 3))
-    return 0.4 * (squared + 1e-4).log() + 0.2 * (absolute + 5e-3).log()
+    return 0.4 * (squared + least).log() + 0.2 * (absolute + 5e-3).log()
 
 
 def flow_loss(flows: Tensor, truth: Tensor, weight: Tensor | float = 1) -> Tensor:

@@ -54,7 +54,7 @@ class EdgeSettler(nn.Module):
         fired = smooth(moment.counts[2].sum(1, keepdim=True)).detach() * moment.coverage[2]
         stillness = stillness * enlarge(1 / (1 + (fired / _FAINT_CHANGE) ** 2), 2)
         # What seems a bar may be a black backdrop, which a thing can enter beyond the frames' times or as events show.
-        unvisited = (1 - moment.coverage[1]) * ((moment.time >= 0) & (moment.time <= 1))
+        unvisited = (1 - moment.coverage[1]) * moment.between
         stillness = torch.maximum(stillness, moment.window.crop(moment.pair.bars) * unvisited)
         return Settled((first.lerp(fill, both_covered), second.lerp(fill, both_covered)), stillness)
 

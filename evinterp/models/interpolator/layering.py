@@ -1,5 +1,6 @@
 """The stage that decides which moving layer each cell of a moment shows, and which frames show it too."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from evinterp.ops.matching import FLOW_SCALE
 from evinterp.ops.motion_fields import carry, distances, mixing_weights, nearness, warp_by_each, weighted_blur
 from evinterp.ops.search import Search
 
-CANDIDATES, _SEARCHED = 5, 2
+CANDIDATES, _SEARCHED, _CHAINED = 5, 2, 3
 _PER_CANDIDATE = 12  # features
 
 
@@ -43,17 +44,23 @@ def comparable(velocity: Tensor, bend: Tensor, coverage: Tensor) -> Tensor:
 class LayerChooser(nn.Module):
     """Carries both frames' flows to the moment, front layers and back, and weighs them against the trajectory.
 
-    With events, two more candidates come from searching each frame for what none of those explains.
+    With events, more candidates come from searching each frame for what none of those explains, and from the chain.
     """
 
-    def __init__(self, width: int, blocks: int, event_search: EventSearch | None) -> None:
+    def __init__(self, width: int, blocks: int, event_search: EventSearch | None, has_chain: bool) -> None:
         super().__init__()
-        self.event_search, searched = event_search, _SEARCHED if event_search else 0
-        inputs = _PER_CANDIDATE * CANDIDATES + 9 + (_PER_CANDIDATE + 3) * searched
-        self.trunk = Trunk(inputs, width, blocks, CANDIDATES + 4 + searched, levels=2)
+        self.event_search, searched, chained = event_search, _SEARCHED * bool(event_search), _CHAINED * has_chain
+        self._event_inputs = (_PER_CANDIDATE + 3) * searched + (_PER_CANDIDATE + 1) * chained
+        inputs = _PER_CANDIDATE * CANDIDATES + 9 + self._event_inputs
+        self.trunk = Trunk(inputs, width, blocks, CANDIDATES + 4 + searched + chained, levels=2)
 
     def forward(
-        self, moment: Moment, sides: tuple[LayeredFlow, LayeredFlow], flows: Tensor, has_events: bool
+        self,
+        moment: Moment,
+        sides: tuple[LayeredFlow, LayeredFlow],
+        flows: Tensor,
+        has_events: bool,
+        chained: Tensor | None,
     ) -> Layering:
         """`flows` follow the trajectory that the first stage chose."""
         (velocity, bend), coverage = velocity_and_bend(flows, moment.time), moment.coverage[4]
@@ -71,19 +78,24 @@ class LayerChooser(nn.Module):
                 coverage,
                 moment.constants,
             ]
-        found = None
+        found, offers = None, []
         if self.event_search and has_events:
             background = moment.apart(velocities[:, -1]) + bends[:, -1].repeat(1, 2, 1, 1)
             found = self.event_search(moment, background, unexplained)
-            *motions, found_features = _searched(moment, sides, found, flows.detach())
-            velocities, bends = (torch.cat(both, 1) for both in zip((velocities, bends), motions, strict=True))
-            inputs.append(found_features * coverage)
-        elif self.event_search:
-            inputs.append(features.new_zeros(1, (_PER_CANDIDATE + 3) * _SEARCHED, 1, 1))
+            offers.append(_searched(moment, sides, found, flows.detach()))
+        if chained is not None:
+            offers.append(_chained(moment, sides, chained, flows.detach()))
+        velocities = torch.cat([velocities, *(offer.velocities for offer in offers)], 1)
+        bends = torch.cat([bends, *(offer.bends for offer in offers)], 1)
+        inputs += [offer.features * offer.usable for offer in offers]
+        if self._event_inputs and not offers:
+            inputs.append(features.new_zeros(1, self._event_inputs, 1, 1))
         output = 2 * self.trunk(inputs)
         outputs, shake = output[:, CANDIDATES : CANDIDATES + 4].split([3, 1], 1)
         logits = [output[:, :1] + 2, output[:, 1:CANDIDATES]]
-        logits += [output[:, CANDIDATES + 4 :] + 30 * coverage - 32] if found else []
+        if offers:
+            usable = torch.cat([offer.usable.expand_as(offer.bends[:, :, 0]) for offer in offers], 1)
+            logits.append(output[:, CANDIDATES + 4 :] + 30 * usable - 32)
         candidates = comparable(velocities, bends, coverage[:, None])
         weights = mixing_weights(candidates, torch.cat(logits, 1))
         # Of the candidates, only the first stage's has a gradient.
@@ -95,27 +107,48 @@ class LayerChooser(nn.Module):
         return Layering(moment.apart(chosen) + bend.repeat(1, 2, 1, 1), choice, found)
 
 
+class _Offer(NamedTuple):
+    """Candidates that come from the events."""
+
+    velocities: Tensor
+    bends: Tensor
+    features: Tensor
+    usable: Tensor
+
+
+def _led_on(moment: Moment, sides: tuple[LayeredFlow, LayeredFlow], flows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Velocities and bends of two candidates: each takes the flow to one frame, and the pair's flow on to the other."""
+    origin = moment.window.origin(FLOW_SCALE)
+    onward = [sample(side.flow, targets(flow / FLOW_SCALE, origin)) for side, flow in zip(sides, flows, strict=True)]
+    velocities = torch.stack([onward[0], -onward[1]], 1)
+    return velocities, torch.stack([flows[side] - velocities[:, side] * (side - moment.time) for side in (0, 1)], 1)
+
+
 @torch.no_grad()
-def _searched(
-    moment: Moment, sides: tuple[LayeredFlow, LayeredFlow], found: Search, flows: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Velocities, bends and features of the matches. A match in one frame leads on to the other by the pair's flow."""
+def _searched(moment: Moment, sides: tuple[LayeredFlow, LayeredFlow], found: Search, flows: Tensor) -> _Offer:
     expected = torch.cat(flows.split(2, 1))
     flow, sure = found.matches(expected)
     # A thing swerves as a whole, so its surest matches stand in for the unsure ones nearby.
     weight = (sure[:, :1] / 2 * (1 - nearness(flow - expected, 8))) ** 4 + 1e-7
     matched = torch.lerp(weighted_blur(flow, weight, 2), flow, (sure[:, :1] - 1).clamp(0, 1)).chunk(2)
-    origin, (usual, usual_bend) = moment.window.origin(FLOW_SCALE), velocity_and_bend(flows, moment.time)
-    onward = [sample(side.flow, targets(flow / FLOW_SCALE, origin)) for side, flow in zip(sides, matched, strict=True)]
-    velocities = torch.stack([onward[0], -onward[1]], 1)
-    bends = torch.stack([matched[side] - velocities[:, side] * (side - moment.time) for side in (0, 1)], 1)
+    (velocities, bends), (usual, usual_bend) = _led_on(moment, sides, matched), velocity_and_bend(flows, moment.time)
     features = [
         _features(moment, sides, velocities, bends, usual)[0],
         *sure.chunk(2),
         squash(length(bends[:, 0] - usual_bend), 4),
         2 * nearness(bends[:, 0] - bends[:, 1], 4),
     ]
-    return velocities, bends, torch.cat(features, 1)
+    return _Offer(velocities, bends, torch.cat(features, 1), moment.coverage[4])
+
+
+@torch.no_grad()
+def _chained(moment: Moment, sides: tuple[LayeredFlow, LayeredFlow], chained: Tensor, flows: Tensor) -> _Offer:
+    """The chain to either frame alone, for what it loses on the way to the other, and to both."""
+    motions = zip(_led_on(moment, sides, chained.split(2, 1)), velocity_and_bend(chained, moment.time), strict=True)
+    velocities, bends = (torch.cat([either, both[:, None]], 1) for either, both in motions)
+    usual, usual_bend = velocity_and_bend(flows, moment.time)
+    features = _features(moment, sides, velocities, bends, usual)[0], squash(distances(bends, usual_bend), 4)
+    return _Offer(velocities, bends, torch.cat(features, 1), moment.coverage[4] * moment.between)
 
 
 def _carried(moment: Moment, sides: tuple[LayeredFlow, LayeredFlow]) -> list[Tensor]:

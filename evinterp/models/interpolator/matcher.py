@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from evinterp.models.interpolator.flow_update import FlowState, FlowUpdater
 from evinterp.models.interpolator.pair import LayeredFlow, Pair
 from evinterp.models.layers import CoarseLevel, ResidualBlocks, Trunk
 from evinterp.ops.imaging import (
@@ -32,12 +33,14 @@ from evinterp.ops.motion_fields import (
     dominant_motion,
     mixing_weights,
     nearness,
+    partner,
     warp_by_each,
     weighted_blur,
+    working_cells,
 )
 from evinterp.ops.search import Search, highest_cells, search
 
-MOST_PIXELS = 400_000  # larger frames are matched at this size, so that the reach grows with them
+UPDATES = 2
 _MOST_QUERIES = 2048
 _PER_CANDIDATE = 7  # features
 _WIDE_DESCRIPTOR, _SMALL_DESCRIPTOR = 32, 16
@@ -56,10 +59,7 @@ class Matching(NamedTuple):
     sides: tuple[LayeredFlow, LayeredFlow]
     searches: tuple[Search, Search]
     choices: tuple[Choice, Choice]
-
-
-def _partner(batch: Tensor) -> Tensor:
-    return batch.roll(len(batch) // 2, 0)
+    states: list[FlowState]  # the second choice, and each update of it
 
 
 class _Frames:
@@ -69,7 +69,7 @@ class _Frames:
         self.colour, self.flow, self.luma = colour, flow, luma(colour)
         self.flow_error = self._error(flow)
         self.texture = halve(length(gradient(self.luma)))
-        mutual = nearness(flow + warp(_partner(flow), flow / FLOW_SCALE), 1.5)
+        mutual = nearness(flow + warp(partner(flow), flow / FLOW_SCALE), 1.5)
         self.fit_background(flow, mutual)
         self.background_error = self._error(self.background)
         # Fine texture is never matched exactly, and would otherwise use up the searches.
@@ -81,14 +81,14 @@ class _Frames:
         self.background = dominant_motion(flow, trust * self.texture.clamp(max=0.02) + 1e-5)
 
     def _error(self, flow: Tensor) -> Tensor:
-        return (self.colour - warp(_partner(self.colour), enlarge(flow / 2, 2))).abs_().mean(1, keepdim=True)
+        return (self.colour - warp(partner(self.colour), enlarge(flow / 2, 2))).abs_().mean(1, keepdim=True)
 
     def features(self, candidates: Tensor, returning: Tensor) -> Tensor:
         """How well each candidate explains the pair. `returning` are the flows that should lead each one back."""
         count, flows = candidates.shape[1], candidates.flatten(0, 1)
-        seen = warp_by_each(_partner(self.coarse), candidates, FLOW_SCALE)
-        fine = warp_by_each(_partner(self.luma), candidates, 2)[:, :, 0]
-        back = warp(_partner(returning).expand_as(candidates).flatten(0, 1), flows / FLOW_SCALE)
+        seen = warp_by_each(partner(self.coarse), candidates, FLOW_SCALE)
+        fine = warp_by_each(partner(self.luma), candidates, 2)[:, :, 0]
+        back = warp(partner(returning).expand_as(candidates).flatten(0, 1), flows / FLOW_SCALE)
         flow_features = [
             2 * nearness(flows + back, 3),
             squash(length(flows - smooth(flows)), 1),
@@ -140,52 +140,60 @@ class FlowChooser(nn.Module):
 
 
 class Matcher(nn.Module):
-    def __init__(self, width: int, blocks: int) -> None:
+    def __init__(self, encoder_width: int, width: int, blocks: int, update_blocks: int) -> None:
         super().__init__()
-        guide = 3 * width // 4
-        self.encoder = Encoder(guide, blocks)
-        self.first = FlowChooser(5, guide + 9, width, blocks, outputs=1)
-        self.second = FlowChooser(7, guide + 9, width, blocks, outputs=3)
+        self._guide = min(3 * width // 4, encoder_width)  # the encoder's channels that the choosers see
+        self.encoder = Encoder(encoder_width, blocks)
+        self.first = FlowChooser(5, self._guide + 9, width, blocks, outputs=1)
+        self.second = FlowChooser(7, self._guide + 9, width, blocks, outputs=3)
+        self.updater = FlowUpdater(encoder_width, width, update_blocks) if update_blocks else None
 
     def forward(self, pair: Pair) -> Matching:
         flow = torch.cat([key.inward for key in pair.keys])
-        colour, size = torch.cat(pair.colours), flow.shape[2:]
-        shrinkage = (size.numel() * FLOW_SCALE**2 / MOST_PIXELS) ** 0.5
-        if shrinkage <= 1:
+        colour, size, cells = torch.cat(pair.colours), flow.shape[2:], working_cells(flow.shape[2:])
+        if cells == size:
             frames = _Frames(colour, flow)
-            searches, choices = self._match(frames)
-            found, background, outputs = choices[1].flow.detach(), frames.background, choices[1].outputs.detach()
+            searches, choices, states = self._match(frames)
+            (found, outputs), background = (each.detach() for each in states[-1]), frames.background
         else:
-            cells = [4 * max(round(side / shrinkage / 4), 1) for side in size]
             ratio = flow.new_tensor([size[1] / cells[1], size[0] / cells[0]]).view(1, 2, 1, 1)
-            frames = _Frames(resize(colour, (2 * cells[0], 2 * cells[1])), resize(flow, tuple(cells)) / ratio)
-            searches, choices = self._match(frames)
-            agreement = nearness(choices[1].flow - frames.flow, 1)
-            planes = torch.cat([choices[1].flow * ratio, frames.background * ratio, agreement, choices[1].outputs], 1)
+            frames = _Frames(resize(colour, (2 * cells[0], 2 * cells[1])), resize(flow, cells) / ratio)
+            searches, choices, states = self._match(frames)
+            found, outputs = states[-1]
+            planes = torch.cat([found * ratio, frames.background * ratio, nearness(found - frames.flow, 1), outputs], 1)
             found, background, agreement, outputs = resize(planes.detach(), size).split([2, 2, 1, 3], 1)
             found = torch.lerp(found, flow, agreement)  # where DIS is right, it is the more precise
         trust, visible, depth = outputs.split(1, 1)
         both = found, background, trust.sigmoid(), visible.sigmoid(), depth.clamp(-5, 5)
         first, second = (LayeredFlow(*side) for side in zip(*(each.chunk(2) for each in both), strict=True))
-        return Matching((first, second), searches, choices)
+        return Matching((first, second), searches, choices, states)
 
-    def _match(self, frames: _Frames) -> tuple[tuple[Search, Search], tuple[Choice, Choice]]:
+    def _match(self, frames: _Frames) -> tuple[tuple[Search, Search], tuple[Choice, Choice], list[FlowState]]:
         wide, small, guide = self.encoder(frames)
         # Halfway between the background's motion and none suits a passing subject and a tracked one alike.
         expected = frames.background / 2
         many = highest_cells(smooth(smooth(halve(frames.unexplained))), 1 / 2, _MOST_QUERIES)
         few = highest_cells(frames.unexplained, 1 / 8, _MOST_QUERIES)
         searches = (
-            search(wide, _partner(wide), 8, many, None, halve(expected)),
-            search(small, _partner(small), FLOW_SCALE, few, _partner(few), expected),
+            search(wide, partner(wide), 8, many, None, halve(expected)),
+            search(small, partner(small), FLOW_SCALE, few, partner(few), expected),
         )
-        context = [guide, squash(frames.texture, 0.02), squash(frames.unexplained, 0.5), frames.coarse[:, 3:]]
+        context = [
+            guide[:, : self._guide],
+            squash(frames.texture, 0.02),
+            squash(frames.unexplained, 0.5),
+            frames.coarse[:, 3:],
+        ]
         candidates, confidence = _searched_candidates(frames, *searches)
         first = self.first(frames, candidates, candidates, [*context, confidence])
         flow, trust = first.flow.detach(), first.outputs.detach().sigmoid()
         frames.fit_background(flow, trust.square())  # DIS alone may have lost a fast pan, or slipped along a fence
         candidates, agreement = _propagated_candidates(frames, flow, trust)
-        return searches, (first, self.second(frames, candidates, candidates[:, :1], [*context, agreement]))
+        second = self.second(frames, candidates, candidates[:, :1], [*context, agreement])
+        states = [FlowState(second.flow, second.outputs)]
+        while self.updater and len(states) <= UPDATES:
+            states.append(self.updater(states[-1], small, guide, frames.luma, frames.background))
+        return searches, (first, second), states
 
 
 def _searched_candidates(frames: _Frames, wide: Search, small: Search) -> tuple[Tensor, Tensor]:
@@ -205,9 +213,9 @@ def _propagated_candidates(frames: _Frames, flow: Tensor, trust: Tensor) -> tupl
     subject = weight * ((1 - nearness(flow - frames.background, 4)) ** 2 + 1e-4)
     near = weighted_blur(flow, weight)
     near = torch.lerp(flow, near, torch.maximum(nearness(flow - near, 4), 1 - trust))
-    seen = warp(_partner(frames.luma), enlarge(near / 2, 2))
+    seen = warp(partner(frames.luma), enlarge(near / 2, 2))
     near = near + 1.5 * lucas_kanade((seen + frames.luma) / 2, frames.luma - seen)[0][:, 0, 0]
-    returned = -_partner(carry(flow, flow.new_ones(()), 1e3 * subject))
+    returned = -partner(carry(flow, flow.new_ones(()), 1e3 * subject))
     spread = [weighted_blur(flow, subject, factor) for factor in (2, 4)]
     others = torch.stack([frames.flow, returned, spread[0], spread[1]], 1)
     agreement = [2 * trust, 2 * smooth_widely(subject, 2).sqrt(), squash(distances(others, flow), 3)]

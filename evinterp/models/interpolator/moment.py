@@ -15,9 +15,8 @@ class Moment:
     def __init__(self, pair: Pair, time: Tensor, evidence: Evidence, window: Window) -> None:
         self.pair, self.time, self.evidence, self.window = pair, time, evidence, window
         self.lateness = lateness(time)
-        self.exposure = pair.gain ** (
-            self.lateness - 0.5
-        )  # brings balanced luma to the brightness that the events show
+        self.between = (time >= 0) & (time <= 1)
+        self.exposure = pair.gain ** (self.lateness - 0.5)  # from balanced luma to the brightness that events show
         self.estimate = pyramid(evidence.estimate.detach())
         self.coverage = pyramid(evidence.coverage)
         self.counts = {2: halve(evidence.counts)}

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from evinterp.models.interpolator.adapter import CameraAdapter
+from evinterp.models.interpolator.chain import Chain, ChainTracer
 from evinterp.models.interpolator.edges import EdgeSettler
 from evinterp.models.interpolator.event_flow import EventFlow, EventLock
 from evinterp.models.interpolator.event_search import EventSearch
@@ -21,10 +22,7 @@ from evinterp.models.interpolator.pair import Evidence, KeyFrame, Pair, Window
 from evinterp.models.interpolator.refiner import Refiner
 from evinterp.models.interpolator.synthesis import Synthesis
 from evinterp.models.interpolator.trajectory import TrajectoryChooser
-from evinterp.ops.imaging import (
-    enlarge,
-    shrink,
-)
+from evinterp.ops.imaging import enlarge, shrink
 
 EVENT_FLOW_SCALES = (8, 4)
 
@@ -33,11 +31,16 @@ EVENT_FLOW_SCALES = (8, 4)
 class InterpolatorConfig:
     """Each stage's width and its number of residual blocks. The defaults are the shipped sizes.
 
-    With no blocks, the matcher, the layers, the search, the edges or the adapter are left out.
+    With no blocks, the matcher, its updates, the chain, the layers, the search, the edges, the adapter or the coarse
+    levels of the refiner and the synthesis are left out.
     """
 
+    encoder_width: int = 24
     matcher_width: int = 32
     matcher_blocks: int = 1
+    update_blocks: int = 0
+    chain_width: int = 32
+    chain_blocks: int = 0
     trajectory_width: int = 24
     trajectory_blocks: int = 1
     layer_width: int = 32
@@ -55,6 +58,7 @@ class InterpolatorConfig:
     edge_blocks: int = 2
     synthesis_width: int = 16
     synthesis_blocks: int = 1
+    coarse_blocks: int = 0
     adapter_width: int = 32
     adapter_blocks: int = 0  # only tuned weights have an adapter
 
@@ -70,15 +74,20 @@ class Interpolator(nn.Module):
     def __init__(self, config: InterpolatorConfig) -> None:
         super().__init__()
         self.config = config
-        self.matcher = Matcher(config.matcher_width, config.matcher_blocks) if config.matcher_blocks else None
+        matcher_sizes = config.encoder_width, config.matcher_width, config.matcher_blocks, config.update_blocks
+        self.matcher = Matcher(*matcher_sizes) if config.matcher_blocks else None
+        chained = bool(config.chain_blocks and config.matcher_blocks and config.layer_blocks)
+        self.chain = ChainTracer(config.chain_width, config.chain_blocks) if chained else None
         self.trajectory = TrajectoryChooser(config.trajectory_width, config.trajectory_blocks)
         search = EventSearch(config.search_width, config.search_blocks) if config.search_blocks else None
-        self.layering = LayerChooser(config.layer_width, config.layer_blocks, search) if config.layer_blocks else None
+        self.layering = (
+            LayerChooser(config.layer_width, config.layer_blocks, search, chained) if config.layer_blocks else None
+        )
         self.event_flows = nn.ModuleList(EventFlow(config.flow_width, config.flow_blocks, side) for side in (0, 1))
-        self.refiner = Refiner(config.refine_width, config.refine_blocks)
+        self.refiner = Refiner(config.refine_width, config.refine_blocks, config.coarse_blocks)
         self.lock = EventLock(config.lock_width, config.lock_blocks)
         self.edges = EdgeSettler(config.edge_width, config.edge_blocks) if config.edge_blocks else None
-        self.synthesis = Synthesis(config.synthesis_width, config.synthesis_blocks)
+        self.synthesis = Synthesis(config.synthesis_width, config.synthesis_blocks, config.coarse_blocks)
         self.adapter = CameraAdapter(config.adapter_width, config.adapter_blocks) if config.adapter_blocks else None
 
     def prepare(self, start: KeyFrame, end: KeyFrame) -> Pair:
@@ -94,8 +103,18 @@ class Interpolator(nn.Module):
         pair.layers = matching.sides if matching else None
         return pair, matching
 
+    def follow(self, pair: Pair, integrated: Tensor, window: Window) -> Chain | None:
+        """The chain through `integrated_frames`, which cover `window`."""
+        return self.chain(integrated, window.crop(pair.layers[0].background, 4)) if self.chain and pair.layers else None
+
     def forward(
-        self, pair: Pair, time: Tensor, evidence: Evidence, window: Window, has_events: bool = True
+        self,
+        pair: Pair,
+        time: Tensor,
+        evidence: Evidence,
+        window: Window,
+        has_events: bool = True,
+        chained: Tensor | None = None,
     ) -> Interpolation:
         """The frame at `time` ([batch, 1, 1, 1]; the inputs are at 0 and 1) within `window`.
 
@@ -105,7 +124,7 @@ class Interpolator(nn.Module):
         stages = [self.trajectory(moment)]
         layering, hints = None, torch.zeros_like(stages[0][:, :3])
         if self.layering and pair.layers:
-            layering = self.layering(moment, pair.layers, stages[0], has_events)
+            layering = self.layering(moment, pair.layers, stages[0], has_events, chained)
             hints = layering.hints
             stages.append(layering.flows)
         if has_events:

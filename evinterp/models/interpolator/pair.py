@@ -11,7 +11,7 @@ from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import halve, luma, sample, smooth, squash, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
 from evinterp.ops.motion_fields import carry
-from evinterp.ops.response import Response, fit_sharp_response
+from evinterp.ops.response import Response
 
 SCALES = (1, 2, 4, 8)
 SIZE_MULTIPLE = 16
@@ -151,17 +151,17 @@ class Evidence:
 
 
 class EventPair:
-    """The events between two frames, given as maps at the frames' times, and the response: by default, their own."""
+    """The events between two frames, given as maps at the frames' times, and the response."""
 
     def __init__(
         self,
         lumas: tuple[Tensor, Tensor],
         maps: tuple[EventMaps, EventMaps],
         coverage: Tensor,
-        response: Response | None = None,
+        response: Response,
     ) -> None:
         self.maps, self.coverage = maps, coverage
-        self.response = response or fit_sharp_response(lumas, maps, coverage)
+        self.response = response
         # The log luma at which each frame would put the events' origin; they agree for a perfect sensor.
         self.origins = (
             self.response.log(lumas[0]) - self.response.change(maps[0]),

@@ -18,9 +18,9 @@ from evinterp.ops.imaging import (
 class Synthesis(nn.Module):
     """Blends the warped frames and draws, from the integrated events, what warping cannot."""
 
-    def __init__(self, width: int, blocks: int) -> None:
+    def __init__(self, width: int, blocks: int, coarse_blocks: int) -> None:
         super().__init__()
-        self.trunk = Trunk(7, width, blocks, 13, stride=2, context=MEMORY + 11)
+        self.trunk = Trunk(7, width, blocks, 13, stride=2, context=MEMORY + 11, levels=2, coarse_blocks=coarse_blocks)
 
     def forward(self, moment: Moment, first: Tensor, second: Tensor, memory: Tensor) -> Tensor:
         evidence, window = moment.evidence, moment.window

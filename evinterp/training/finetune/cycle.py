@@ -8,9 +8,9 @@ from torch import Tensor
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.models.interpolator.pair import KeyFrame
 from evinterp.ops.matching import dense_flow
+from evinterp.training.examples import Example, predict
 from evinterp.training.finetune.real_pairs import RealExample
 from evinterp.training.losses import frame_loss
-from evinterp.training.pretrain.slowmo_scenes import predict, window_of
 
 WARPING, SMOOTHNESS, PERCEPTUAL = 0.15, 0.05, 0.1
 
@@ -28,10 +28,14 @@ def _roughness(flows: Tensor) -> Tensor:
 
 def cycle_loss(network: Interpolator, batch: RealExample, perceptual: Distance | None = None) -> Tensor:
     """Draws the moment between two frames, then rebuilds each frame from that drawing and the other frame."""
-    example, response, _ = batch
-    result, window = predict(network, example, response), window_of(example)
+    example = batch.example
+    result, window = predict(network, example).result, example.window
     first, second = window.crop(example.start.image), window.crop(example.end.image)
-    middle, time, (at_first, at_second, at_middle) = result.image.clamp(0, 1), example.time, example.maps
+    middle, time, (at_first, at_second, at_middle) = (
+        result.image.clamp(0, 1),
+        example.time,
+        (*example.events.maps, example.maps),
+    )
     if not middle.isfinite().all():
         return middle.sum()
     legs = [
@@ -40,8 +44,9 @@ def cycle_loss(network: Interpolator, batch: RealExample, perceptual: Distance |
     ]
     loss = SMOOTHNESS * _roughness(result.flows[-1])
     for start, end, maps, target_time, truth in legs:
-        leg = example._replace(start=_linked(start, end), end=_linked(end, start), maps=maps, time=target_time)
-        rebuilt = predict(network, leg, response)
+        events = example.events._replace(maps=maps[:2])
+        leg = Example(_linked(start, end), _linked(end, start), events, maps[2], target_time, truth)
+        rebuilt = predict(network, leg).result
         warping = torch.stack([frame_loss(image, truth) for image in rebuilt.warped]).mean()
         loss = (
             loss

@@ -13,15 +13,16 @@ from torch import Tensor
 from evinterp.alignment.signals import VideoSignal
 from evinterp.inference.pairs import key_frame
 from evinterp.models.interpolator.adapter import BIN_EDGES, BINS
+from evinterp.models.interpolator.chain import STEPS, TIMES, integrated_frames
 from evinterp.models.interpolator.pair import KeyFrame, Window
 from evinterp.ops.event_maps import EventMaps
-from evinterp.ops.imaging import luma, pad, shrink, smooth_widely
+from evinterp.ops.imaging import halve, luma, pad, shrink, smooth_widely
 from evinterp.ops.matching import FLOW_SCALE, dense_flow
-from evinterp.ops.response import Response, fit_sharp_response
+from evinterp.ops.response import NO_RESPONSE, Response
 from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import EventTensors, padded_size, to_tensor
 from evinterp.simulation.rng import Rng
-from evinterp.training.pretrain.slowmo_scenes import MARGIN, Example
+from evinterp.training.examples import MARGIN, Example, PairRecord
 
 HELD_OUT_SHARE = 0.15
 
@@ -83,7 +84,6 @@ class RealExample(NamedTuple):
     """The response comes from whole frames, as it does in use. `example.truth` is known only in a triplet."""
 
     example: Example
-    response: Response
     counts: Tensor  # for the adapter
 
 
@@ -104,16 +104,17 @@ class RealPair:
         if part.events and part.events.stream.covers(times[0], times[-1]):
             duration = times[-1] - times[0]
             # Timing maps fade by the period, which is one frame's in use.
-            self.maps = part.events.maps(times[0], duration / span, [0, span, self.time * span])
+            self.maps = part.events.maps(times[0], duration / span, [time * span for time in (*TIMES, self.time)])
             self.counts = part.events.counts(times[0] + round(self.time * duration), bin_period_us, BIN_EDGES)
             self.coverage = part.events.view.coverage
-            ends = self.maps.rows(0, 1), self.maps.rows(1, 2)
+            ends = self.maps.rows(0, 1), self.maps.rows(STEPS, STEPS + 1)
             self.response = part.events.response(lumas, ends, times[0], times[-1])
         else:
             self.coverage = torch.zeros_like(images[0][:, :1])
-            self.maps = EventMaps.blank(self.coverage.expand(3, -1, -1, -1))
+            self.maps = EventMaps.blank(self.coverage.expand(len(TIMES) + 1, -1, -1, -1))
             self.counts = self.coverage.expand(-1, BINS, -1, -1)
-            self.response = fit_sharp_response(lumas, [self.maps.rows(0, 1)] * 2, self.coverage)
+            self.response = Response.of(NO_RESPONSE, part.device)
+        self.integrated = integrated_frames(lumas, self.maps.rows(0, -1).each(halve), self.coverage, self.response)
 
     def crops(self, rng: Rng, side: int, count: int) -> list[RealExample]:
         padded = [_padded(key) for key in self.keys]
@@ -136,17 +137,13 @@ class RealPair:
             )
             for key in padded
         )
-        first, second, target = (EventMaps(*(own(plane[row]) for plane in self.maps)) for row in range(3))
+        first, second, target = (EventMaps(*(own(plane[row]) for plane in self.maps)) for row in (0, STEPS, -1))
         truth, zero = own(self.truth[0]).expand(3, -1, -1), self.truth.new_zeros(())
-        example = Example(
-            start,
-            end,
-            (first, second, target),
-            own(self.coverage[0]),
-            zero.view(1, 1, 1) + self.time,
-            truth,
+        response = Response(*(value[0] for value in self.response))
+        events = PairRecord((first, second), own(self.integrated[0], scale=2), own(self.coverage[0]), response)
+        return RealExample(
+            Example(start, end, events, target, zero.view(1, 1, 1) + self.time, truth), own(self.counts[0])
         )
-        return RealExample(example, Response(*(value[0] for value in self.response)), own(self.counts[0]))
 
 
 def _padded(key: KeyFrame) -> KeyFrame:

@@ -15,6 +15,7 @@ from evinterp.models.interpolator.network import Interpolator
 from evinterp.ops.imaging import shrink
 from evinterp.recording.recording import Recording
 from evinterp.simulation.rng import Rng
+from evinterp.training.examples import predict
 from evinterp.training.finetune.cycle import Distance, cycle_loss
 from evinterp.training.finetune.data import (
     CROPS,
@@ -29,7 +30,6 @@ from evinterp.training.finetune.real_pairs import Part, RealExample, RealPair, c
 from evinterp.training.loop import Scores
 from evinterp.training.losses import frame_loss, psnr, squared_error
 from evinterp.training.pool import Pool
-from evinterp.training.pretrain.slowmo_scenes import predict, prepare
 from evinterp.training.pretrain.task import VALIDATION_SEED, SimulatedTask
 
 OBJECTIVES = ("cycle", "anchor", "replay", "adapter")
@@ -53,9 +53,8 @@ def with_adapter(network: Interpolator, recordings: Sequence[Recording]) -> Inte
 
 
 def _adapter_features(network: Interpolator, batch: RealExample) -> AdapterFeatures:
-    pair, evidence, window = prepare(network, batch.example, batch.response)
-    drawn = network(pair, batch.example.time, evidence, window)
-    return adapter_features(pair, window, evidence, drawn.image, drawn.warped, batch.counts)
+    pair, _, evidence, drawn = predict(network, batch.example)
+    return adapter_features(pair, batch.example.window, evidence, drawn.image, drawn.warped, batch.counts)
 
 
 def _drawn(network: Interpolator, batch: RealExample) -> Tensor:
@@ -119,8 +118,8 @@ class SlowmoTuning:
         if terms and next(self._steps) % _ADAPTER_STEPS:
             return terms[0]
         if "anchor" in self.objectives:
-            example, response, _ = default_collate(self._triplets.draw(4))
-            terms.append(frame_loss(predict(network, example, response).image, example.truth).mean())
+            example = default_collate(self._triplets.draw(4)).example
+            terms.append(frame_loss(predict(network, example).result.image, example.truth).mean())
         if "cycle" in self.objectives:
             batch = default_collate(self._pairs.draw(1 if "anchor" in self.objectives else 2))
             terms.append(CYCLE_WEIGHT * cycle_loss(network, batch, self.perceptual))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from evinterp.models.interpolator.chain import Chain
 from evinterp.models.interpolator.layering import Layering, comparable, velocity_and_bend
 from evinterp.models.interpolator.matcher import Choice, Matching
 from evinterp.ops.imaging import halve, inside, length, pixel_grid, smooth_widely, targets
@@ -30,9 +31,19 @@ class LayerTruth(NamedTuple):
 
     def weight(self) -> Tensor:
         """Subjects and the ground that they cover count for more, and the more the smaller they are. The mean is 1."""
-        telling = torch.maximum(self.subject, (1 - self.visible.amin(1, keepdim=True)) / 2)
-        weight = 1 + 1.5 * telling / (smooth_widely(telling, 4) + 0.12)
-        return weight / weight.mean((1, 2, 3), keepdim=True)
+        return _emphasis(torch.maximum(self.subject, (1 - self.visible.amin(1, keepdim=True)) / 2))
+
+
+class StepTruth(NamedTuple):
+    """About each of the chain's inner times."""
+
+    flows: Tensor  # as `Chain.steps`
+    subject: Tensor
+
+
+def _emphasis(telling: Tensor) -> Tensor:
+    weight = 1 + 1.5 * telling / (smooth_widely(telling, 4) + 0.12)
+    return weight / weight.mean((1, 2, 3), keepdim=True)
 
 
 def _mean(values: Tensor, weight: Tensor) -> Tensor:
@@ -87,12 +98,32 @@ def matching_loss(matching: Matching, start: LayerTruth, end: LayerTruth) -> Ten
     weight = truth.weight()
     loss = 0.5 * torch.stack([_search_loss(search, truth, weight) for search in matching.searches]).sum(0)
     for choice in matching.choices:
-        right = (4 + 0.05 * length(truth.flows) - length(choice.flow.detach() - truth.flows)).sigmoid()
         loss = loss + _flow_choice_loss(choice, truth.flows, weight)
-        loss = loss + 0.5 * _cross_entropy(choice.outputs[:, :1], right, weight)
-    _, visible, depth = matching.choices[-1].outputs.split(1, 1)
-    loss = loss + 0.5 * (_cross_entropy(visible, truth.visible, weight) + _depth_loss(depth, truth, weight))
+    loss = loss + _trust_loss(matching.choices[0].flow, matching.choices[0].outputs, truth, weight)
+    for number, (flow, outputs) in enumerate(matching.states):
+        trust, visible, depth = outputs.split(1, 1)
+        layers = _cross_entropy(visible, truth.visible, weight) + _depth_loss(depth, truth, weight)
+        loss = loss + (_trust_loss(flow, trust, truth, weight) + 0.5 * layers) * 1.5 / len(matching.states)
+        if number:  # the log alone would leave large errors as they are
+            errors = length(flow - truth.flows)
+            loss = loss + 0.5 * _mean((errors + 0.3).log() + (errors + 4).sqrt() / 2, weight)
     return loss.view(2, -1).mean(0)
+
+
+def _trust_loss(flow: Tensor, trust: Tensor, truth: LayerTruth, weight: Tensor) -> Tensor:
+    right = (4 + 0.05 * length(truth.flows) - length(flow.detach() - truth.flows)).sigmoid()
+    return 0.5 * _cross_entropy(trust, right, weight)
+
+
+def chain_loss(chain: Chain, steps: StepTruth, target: LayerTruth, time: Tensor, coverage: Tensor) -> Tensor:
+    """Each step's error, and that of the whole way from the target to the frames that show the same point."""
+    weight = _emphasis(steps.subject.flatten(0, 1)) * coverage.repeat_interleave(steps.subject.shape[1], 0)
+    flows = steps.flows.flatten(0, 1)
+    rough = halve(flows * weight) / (halve(weight) + 1e-6)
+    loss = flow_loss(2 * chain.steps.flatten(0, 1), 2 * flows, weight)
+    loss = loss + flow_loss(chain.rough_steps.flatten(0, 1) / 2, rough / 2, halve(weight))
+    seen = target.within_frame().visible * target.weight() * coverage * ((time > 0) & (time < 1))
+    return loss.view(len(time), -1).mean(1) + flow_loss(chain.at(time), target.flows, seen)
 
 
 def layering_loss(layering: Layering, truth: LayerTruth, time: Tensor, coverage: Tensor) -> Tensor:

@@ -1,6 +1,9 @@
 """The photos and footage that scenes are made from. Read with OpenCV, so that training needs no PyAV."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import cv2
@@ -42,11 +45,12 @@ class Material:
 
 
 def load_material(photos: Path, footage: Path | None) -> Material:
-    images = [cv2.imread(str(path)) for path in _files(photos) if cv2.haveImageReader(str(path))]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        images = list(pool.map(cv2.imread, filter(cv2.haveImageReader, map(str, _files(photos)))))
+        clips = list(chain.from_iterable(pool.map(_read_clip, _files(footage) if footage else [])))
     stills = [_to_tensor(image) for image in images if image is not None and min(image.shape[:2]) >= 32]
     if len(stills) < 2:
         raise EvinterpError(f"{photos}: fewer than two photos here; pass a folder of JPEG or PNG files")
-    clips = [clip for path in (_files(footage) if footage else []) for clip in _read_clip(path)]
     if footage and not clips:
         raise EvinterpError(f"{footage}: no videos here; pass a folder of video files, or leave --footage out")
     return Material(stills, clips)

@@ -6,7 +6,6 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from itertools import count
 from typing import Any, Generic, TypeVar, cast
 
@@ -75,12 +74,23 @@ class MadeAhead(Iterator[Made]):
         self._here, self._coming = map(scenes.__getitem__, count()), deque[Future[Any]]()
         if workers:
             pinned = has_graphs(device)  # so that the copy need not wait for the step that is running
-            loader = DataLoader(scenes, None, None, count(), None, workers, _pack, pinned, prefetch_factor=3)
+            loader = DataLoader(
+                scenes,
+                None,
+                sampler=count(),
+                num_workers=workers,
+                collate_fn=_pack,
+                pin_memory=pinned,
+                prefetch_factor=3,
+            )
             threads = cv2.getNumThreads()
             cv2.setNumThreads(0)  # a forked process would wait for ever on OpenCV's threads
-            self._request = partial(ThreadPoolExecutor(1).submit, next, iter(loader))
+            self._reader, self._packed = ThreadPoolExecutor(1), iter(loader)
             cv2.setNumThreads(threads)
             self._coming.extend(self._request() for _ in range(workers))
+
+    def _request(self) -> Future[Any]:
+        return self._reader.submit(next, self._packed)
 
     def ready(self) -> bool:
         return not self._coming or self._coming[0].done()
