@@ -28,7 +28,9 @@ ADDED_INPUTS = [
     (2, "synthesis.trunk.context.weight", 3),
     (4, "refiner.trunk.context.weight", 3),
 ]
-OPTIONAL_STAGES = dict.fromkeys(("matcher", "layer", "search", "edge"), 4) | dict.fromkeys(("update", "chain", "coarse"), 5)
+OPTIONAL_STAGES = dict.fromkeys(("matcher", "layer", "search", "edge"), 4) | dict.fromkeys(
+    ("update", "chain", "pyramid"), 5
+)
 ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3, "encoder": 5} | OPTIONAL_STAGES
 
 
