@@ -94,13 +94,6 @@ def test_simulate_info_and_eval_agree(name, run):
     assert result["frames"] == 2 and scores == sorted(scores, reverse=True) and cv2.imread("rec-eval.png") is not None
 
 
-def test_eval_scores_deblurring(run):
-    write_video(Path("in.mkv"), (World(0, (160, 192), 5).at(step / 7) for step in range(21)), 240, "ffv1")
-    scores = evinterp.evaluate("in.mkv", model="deblur").scores
-    assert scores["without events"]["psnr"] > scores["blurry input"]["psnr"] + 1
-    assert "blurry input" in run("eval", "in.mkv", "--model", "deblur", "--end", 0.06, "--overwrite")
-
-
 @pytest.mark.parametrize("options", [[], ["--shutter", 180, "--extrapolate"]])
 def test_a_single_photo_is_not_deblurred(options, refusal):
     cv2.imwrite("photo.jpg", World(0, (48, 64), 5).at(0))

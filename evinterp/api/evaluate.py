@@ -1,33 +1,32 @@
 """`eval`: rebuilds frames whose truth is known, and scores the result."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Unpack, overload
 
 import numpy as np
 
 from evinterp.api.batches import Batch, Report, Takes, check_batch, output_folder, run_each, split_takes
-from evinterp.api.metrics import Scorer
+from evinterp.api.datasets import Dataset, dataset_named
+from evinterp.api.metrics import Scorer, mean_scores
 from evinterp.api.pictures import save_picture, side_by_side
-from evinterp.api.trials import Trial, hiding_trial, truth_trial
+from evinterp.api.protocol import Protocol
+from evinterp.api.trials import Trial
 from evinterp.errors import EvinterpError
 from evinterp.files import Output, PathLike, check_input, is_path
 from evinterp.inference.devices import reporting_memory
 from evinterp.inference.jobs import Shutter
 from evinterp.inference.networks import Networks, Weights
 from evinterp.media import Frames
-from evinterp.models.checkpoints import check_network_name
 from evinterp.recording.arrays import array_frames
 from evinterp.recording.inputs import EventInput, FrameInput, InputOptions, Inputs, stem_of
 from evinterp.recording.opening import open_file, open_take
-from evinterp.recording.recording import Recording
 from evinterp.recording.takes import takes_in
 
-LARGEST_SKIP = 255
-_USUAL_SKIP = {"slowmo": 1, "deblur": 6}
-
 Scores = dict[str, dict[str, float]]  # by method: psnr, ssim, ie and flicker
+Rows = dict[str, list[dict[str, float]]]  # by method
 
 
 @dataclass(frozen=True)
@@ -38,28 +37,51 @@ class Evaluation:
     scores: Scores
     picture: Path
     notes: list[str]
-    per_frame: dict[str, list[dict[str, float]]]  # by method: the true frame's number, psnr, ssim and ie
+    per_frame: Rows  # the true frame's number, psnr, ssim and ie
+    centres: list[int]  # the numbers of the frames midway between two input frames, or at mid-exposure
+
+    def centre_rows(self) -> Rows:
+        centres = set(self.centres)
+        return {method: [row for row in rows if row["frame"] in centres] for method, rows in self.per_frame.items()}
 
 
 @dataclass(frozen=True)
 class Evaluations(Batch[Evaluation]):
+    """Each method's means are over the takes that have it."""
+
+    notes: list[str] = field(default_factory=list)  # on the takes as a whole
+
     @property
     def scores(self) -> Scores:
-        """Each method's mean over the takes that have it, which count alike whatever their length."""
-        rows: dict[str, list[dict[str, float]]] = {}
-        for result in self.results.values():
-            for method, scores in result.scores.items():
-                rows.setdefault(method, []).append(scores)
-        return {
-            method: {name: round(float(np.mean([row[name] for row in own])), 4) for name in own[0]}
-            for method, own in rows.items()
-        }
+        """Takes count alike, whatever their length."""
+        return _pooled({method: [row] for method, row in each.scores.items()} for each in self.results.values())
+
+    @property
+    def frame_scores(self) -> Scores:
+        """Frames count alike."""
+        return _pooled(each.per_frame for each in self.results.values())
+
+    @property
+    def centre_scores(self) -> Scores:
+        """Centre frames count alike, and the others not at all."""
+        return _pooled(each.centre_rows() for each in self.results.values())
+
+
+def _pooled(takes: Iterable[Rows]) -> Scores:
+    pool: Rows = {}
+    for take in takes:
+        for method, rows in take.items():
+            pool.setdefault(method, []).extend(rows)
+    return {method: mean_scores(rows) for method, rows in pool.items() if rows}
 
 
 class EvaluationOptions(InputOptions, total=False):
     model: str | None
     skip: int | None
+    blur: str | None
+    simulate_events: bool
     truth: FrameInput | None
+    check_truth: bool
     shutter: float | None
     exposure: float | None
     overwrite: bool
@@ -73,9 +95,7 @@ class EvaluationOptions(InputOptions, total=False):
 class _Scoring:
     """What all the takes of a call share."""
 
-    model: str | None
-    skip: int | None
-    shutter: Shutter
+    protocol: Protocol
     networks: Networks
     overwrite: bool
     progress: Callable[[int, int], None] | None
@@ -91,34 +111,25 @@ class _Scoring:
             comparison.protect([true_frames.path], true_frames.files)
         whole = open_take(given).recording.without_alpha()
         whole.protect_from(comparison)
-        trial = self._trial(whole, whole.indices_between(*given.span_s), true_frames)
-        scorers, panels = self._score(trial)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            trial = self.protocol.trial(whole, given.span_s, true_frames, self.networks, Path(scratch))
+            scorers, panels = self._score(trial)
         save_picture(comparison, side_by_side(panels, min(max(whole.frames.size[0], 240), 720)))
         notes = [*whole.notes, *self.networks.notes, *trial.notes]
         if whole.events and "with events" not in scorers:
             notes.append("the events do not cover these frames, so they were not used")
         scores = {name: scorer.means() for name, scorer in scorers.items()}
         per_frame = {name: scorer.rows(trial.scored.start) for name, scorer in scorers.items()}
-        return Evaluation(
-            trial.model, trial.step - 1, len(per_frame["without events"]), scores, picture, notes, per_frame
-        )
-
-    def _trial(self, whole: Recording, shown: range, truth: Frames | None) -> Trial:
-        stored = whole.events.source.sharp_frames if whole.events else None
-        if truth is None and stored and self.model == "deblur" and self.skip is None and (truth := stored()):
-            whole.notes.append("scored against the sharp frames in the file")
-        if truth:
-            return truth_trial(whole, shown, truth.without_alpha(), self.networks, self.model, self.shutter)
-        if self.shutter != Shutter():
-            raise EvinterpError("--shutter and --exposure describe blurry frames with a --truth; leave them out")
-        model = self.model or "slowmo"
-        return hiding_trial(whole.select(shown), self.networks, model, (self.skip or _USUAL_SKIP[model]) + 1)
+        count = len(per_frame["without events"])
+        return Evaluation(trial.model, trial.step - 1, count, scores, picture, notes, per_frame, list(trial.centres))
 
     def _score(self, trial: Trial) -> tuple[dict[str, Scorer], dict[str, np.ndarray]]:
         """Also gives the frame that the plain method gets most wrong, which shows the most."""
         scorers, worst, panels = {name: Scorer() for name in trial.methods}, -1.0, {}
         truths = trial.truth.read(trial.scored.start, trial.scored.stop)
-        for index, (truth, *images) in enumerate(zip(truths, *trial.methods.values(), strict=True)):
+        rows = self.protocol.dataset.rows if self.protocol.dataset else None
+        for index, frames in enumerate(zip(truths, *trial.methods.values(), strict=True)):
+            truth, *images = (frame[:rows] for frame in frames)
             is_new = trial.model == "deblur" or index % trial.step > 0
             errors = [scorer.add(image, truth, is_new) for scorer, image in zip(scorers.values(), images, strict=True)]
             if errors[-1] > worst:
@@ -129,6 +140,15 @@ class _Scoring:
         return scorers, panels
 
 
+@overload
+def evaluate(
+    frames: PathLike | Takes | None,
+    events: EventInput | None = None,
+    output: PathLike | None = None,
+    *,
+    dataset: str | None,
+    **options: Unpack[EvaluationOptions],
+) -> Evaluation | Evaluations: ...
 @overload
 def evaluate(  # type: ignore[overload-overlap]  # a str is also a sequence of paths
     frames: FrameInput | None = None,
@@ -148,9 +168,13 @@ def evaluate(
     events: EventInput | None = None,
     output: PathLike | None = None,
     *,
+    dataset: str | None = None,
     model: str | None = None,
     skip: int | None = None,
+    blur: str | None = None,
+    simulate_events: bool = False,
     truth: FrameInput | None = None,
+    check_truth: bool = True,
     shutter: float | None = None,
     exposure: float | None = None,
     overwrite: bool = False,
@@ -160,15 +184,21 @@ def evaluate(
     report: Report[Evaluation] | None = None,
     **inputs: Unpack[InputOptions],
 ) -> Evaluation | Evaluations:
-    """Without a `truth`, `slowmo` hides `skip` frames after each kept one, and `deblur` averages each `skip` + 1."""
-    check_network_name(model or "slowmo")
-    if skip is not None and not 1 <= skip <= LARGEST_SKIP:
-        raise EvinterpError(f"--skip {skip}: give a number from 1 to {LARGEST_SKIP}")
-    if skip is not None and truth is not None:
-        raise EvinterpError("with --truth no frames are hidden; leave out --skip")
+    """Without a `truth`, `slowmo` hides `skip` frames after each kept one, and `deblur` blurs each `skip` + 1 into one.
+
+    With a `dataset`, `frames` is the folder that it was unpacked to.
+    """
+    known = None if dataset is None else dataset_named(dataset)
+    protocol = Protocol(model, skip, blur, Shutter(shutter, exposure), simulate_events, check_truth, known)
+    if truth is not None:
+        protocol.check_for_stored_truth("with --truth")
+    scoring = _Scoring(protocol, Networks(weights, device), overwrite, progress)
+    if known:
+        inputs.setdefault("align", False)  # aligning would look at the hidden frames
+        _check_alone(Inputs(None, events, **inputs), truth)
+        return _run_dataset(known, frames, Inputs(**inputs), scoring, output_folder(output), report)
     single, takes = split_takes(frames)
     given = Inputs(single, events, **inputs)
-    scoring = _Scoring(model, skip, Shutter(shutter, exposure), Networks(weights, device), overwrite, progress)
     if not takes:
         return scoring.run(given, truth, Path(output or f"{given.stem}-eval.png"))
     check_batch(takes, given)
@@ -182,6 +212,35 @@ def evaluate(
 
     batch = run_each(takes, work, report)
     return Evaluations(batch.results, batch.failures)
+
+
+def _check_alone(given: Inputs, truth: FrameInput | None) -> None:
+    others = {"--events": given.events, "--truth": truth, "--timestamps": given.timestamps}
+    for option, value in (others | {"--capture-fps": given.capture_fps}).items():
+        if value is not None:
+            raise EvinterpError(f"--dataset finds a set's own files and times; leave out {option}")
+
+
+def _run_dataset(
+    dataset: Dataset,
+    folders: FrameInput | Takes | None,
+    given: Inputs,
+    scoring: _Scoring,
+    output: Path,
+    report: Report[Evaluation] | None,
+) -> Evaluations:
+    paths = [each for each in (folders if isinstance(folders, list | tuple) else [folders]) if is_path(each)]
+    if not paths:
+        raise EvinterpError(f"no input; pass the folder that {dataset.download} unpacks to")
+    sequences, notes = dataset.sequences(list(map(Path, paths)))
+    check_batch(sequences, given)
+
+    def work(sequence: Path) -> Evaluation:
+        frames, truth = (sequence / name for name in dataset.pair) if dataset.pair else (sequence, None)
+        return scoring.run(replace(given, frames=frames), truth, output / f"{stem_of(sequence)}-eval.png")
+
+    batch = run_each(sequences, work, report)
+    return Evaluations(batch.results, batch.failures, notes=notes)
 
 
 def _open_truth(truth: FrameInput) -> Frames:

@@ -1,6 +1,6 @@
 """Scores of frames against the truth, on the 0-255 scale that papers use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -58,6 +58,11 @@ class Scorer:
 
     def means(self) -> dict[str, float]:
         return _named([*np.mean(list(self._rows.values()), 0), float(np.mean(self._flicker or [0]))])
+
+
+def mean_scores(rows: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Of frames or of takes."""
+    return {name: round(float(np.mean([row[name] for row in rows])), 4) for name in rows[0] if name != "frame"}
 
 
 def _named(values: Iterable[float]) -> dict[str, float]:

@@ -1,13 +1,16 @@
 """What `eval` has each method draw, and the truth to score it against."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from evinterp.api.blurring import Blur
 from evinterp.errors import EvinterpError
 from evinterp.inference.exposures import Exposures
 from evinterp.inference.frame import Frame
@@ -27,29 +30,33 @@ class Trial(NamedTuple):
     step: int  # true frames for each input frame
     truth: Frames
     scored: range  # of `truth`; each method gives one frame for each
+    centres: range  # of those, the ones midway between two input frames, or at mid-exposure
     methods: Methods  # the last is the plain one
     notes: list[str]
 
 
-def hiding_trial(recording: Recording, networks: Networks, model: str, step: int) -> Trial:
-    """The recording is the truth. The input is one of every `step` frames or, for `deblur`, their mean."""
+def hiding_trial(recording: Recording, networks: Networks, step: int) -> Trial:
+    """The recording is the truth, and the input is one of every `step` frames."""
     frames = recording.frames
-    if len(frames) < (needed := step + 1 if model == "slowmo" else 2 * step):
-        raise EvinterpError(
-            f"{frames.path}: {len(frames)} frames, and --skip {step - 1} needs {needed}; "
-            "lower it or use a longer recording"
-        )
-    if model == "slowmo":
-        keys = range(0, len(frames), step)
-        kept = recording.select(keys)
-        positions = _positions(frames.times_us[: keys[-1] + 1], kept)
-        methods = _interpolations(kept, networks, positions, step)
+    keys = range(0, len(frames), step)
+    kept, scored = recording.select(keys), range(keys[-1] + 1)
+    methods = _interpolations(kept, networks, _positions(frames.times_us[scored], kept), step)
+    return Trial("slowmo", step, frames, scored, _every(scored, step / 2, step), methods, [])
+
+
+def blurring_trial(recording: Recording, networks: Networks, blur: Blur, shutter: Shutter, scratch: Path) -> Trial:
+    """The recording is the truth, and the input is made by blurring it."""
+    frames, middle = recording.frames, (blur.exposed - 1) / 2
+    blurred = replace(recording, frames=blur.apply(frames, scratch))
+    count = len(blurred.frames)
+    if blur.like_a_camera:  # from the first mid-exposure to the last, as `deblur --factor` writes
+        scored = range(math.ceil(middle), math.floor(middle) + (count - 1) * blur.step + 1)
     else:
-        blurred = _averaged(recording, step)
-        positions = _positions(frames.times_us[: len(blurred.frames) * step], blurred)
-        lengths, _ = Shutter(degrees=360).lengths(blurred, networks, range(len(blurred.frames)))
-        methods = _restorations(blurred, networks, positions, step, lengths)
-    return Trial(model, step, frames, range(len(positions)), methods, [])
+        scored = range(count * blur.step)
+    lengths, note = shutter.lengths(blurred, networks, range(count))
+    methods = _restorations(blurred, networks, _positions(frames.times_us[scored], blurred), blur.step, lengths)
+    centres = _every(scored, middle - scored.start, blur.step)
+    return Trial("deblur", blur.step, frames, scored, centres, methods, [blur.note, note])
 
 
 def truth_trial(
@@ -68,10 +75,17 @@ def truth_trial(
     scored = range(shown.start * step, shown.start * step + count)
     if model == "deblur":
         lengths, note = shutter.lengths(recording, networks, range(len(shown)))
-        return Trial(model, step, truth, scored, _restorations(recording, networks, positions, step, lengths), [note])
+        methods = _restorations(recording, networks, positions, step, lengths)
+        return Trial(model, step, truth, scored, _every(scored, centred * (step - 1) / 2, step), methods, [note])
     if count == len(shown):
         raise EvinterpError(f"{truth.path}: no frames between those of the input; pass --model deblur for sharp frames")
-    return Trial(model, step, truth, scored, _interpolations(recording, networks, positions, step), [])
+    methods = _interpolations(recording, networks, positions, step)
+    return Trial(model, step, truth, scored, _every(scored, step / 2, step), methods, [])
+
+
+def _every(frames: range, first: float, step: int) -> range:
+    """None, if the `first` lies between two frames."""
+    return range(0) if first % 1 else frames[int(first) :: step]
 
 
 def _true_step(given: Frames, truth: Frames, model: str) -> int:
@@ -120,22 +134,6 @@ def _interpolations(kept: Recording, networks: Networks, positions: list[float],
         for name, each in _variants(kept, covered).items()
     }
     return methods | {"plain blend": blends()}
-
-
-def _averaged(recording: Recording, step: int) -> Recording:
-    sharp, groups = recording.frames, len(recording.frames) // step
-    times = sharp.times_us[: groups * step].reshape(groups, step)
-
-    def read(start: int, stop: int) -> Iterator[np.ndarray]:
-        images = sharp.read(start * step, stop * step)
-        for first in images:
-            total = sum((next(images) for _ in range(step - 1)), first.astype(np.float32))
-            yield np.rint(total / step).astype(first.dtype)
-
-    blurry = replace(
-        sharp, times_us=times[:, 0] + (times[:, -1] - times[:, 0]) // 2, read=read, exposures_us=None, rate=None
-    )
-    return replace(recording, frames=blurry)
 
 
 def _restorations(
