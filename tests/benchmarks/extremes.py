@@ -9,13 +9,14 @@ import numpy as np
 from evinterp.alignment.calibration import Calibration
 from evinterp.events.writers import Shot, write_recording
 from evinterp.media import Events
-from tests.benchmarks.__main__ import Report, run
+from tests.benchmarks.__main__ import Report
+from tests.benchmarks.running import command
 from tests.benchmarks.workloads import Workloads
 from tests.rigs import Rig, World
 
 
 def timed(name, *arguments):
-    seconds, peak, _ = run("evinterp", *arguments, "--overwrite", "--quiet")
+    seconds, peak = command(*arguments)
     print(f"{name:44} {seconds:6.1f} s {peak:6.0f} MB", flush=True)
 
 

@@ -4,7 +4,6 @@ import json
 import sys
 import time
 from collections import Counter
-from fractions import Fraction
 from pathlib import Path
 
 import torch
@@ -24,38 +23,14 @@ from evinterp.training.pretrain.material import Material
 from evinterp.training.pretrain.task import SimulatedTask
 
 
-def minterpolate(video, output):
-    """FFmpeg's motion-compensated filter at 8x, encoded as evinterp encodes."""
-    import av.filter
-
-    with av.open(video) as source, av.open(output, "w") as sink:
-        stream, graph, count = source.streams.video[0], av.filter.Graph(), 0
-        motion = graph.add(
-            "minterpolate", f"fps={stream.average_rate * 8}:mi_mode=mci:mc_mode=aobmc:me_mode=bidir:vsbmc=1"
-        )
-        graph.link_nodes(graph.add_buffer(template=stream), motion, graph.add("buffersink")).configure()
-        encoder = sink.add_stream(
-            "libx264",
-            25,
-            width=stream.codec_context.width,
-            height=stream.codec_context.height,
-            options={"preset": "veryfast", "crf": "17"},
-        )
-        for frame in source.decode(stream):
-            graph.push(frame)
-            while True:
-                try:
-                    made = graph.pull()
-                except av.BlockingIOError:
-                    break
-                made.pts, made.time_base, count = count, Fraction(1, 25), count + 1
-                sink.mux(encoder.encode(made))
-        sink.mux(encoder.encode())
-    return count
-
-
 def slowmo(path):
     return sum(1 for _ in evinterp.slowmo_frames(path))
+
+
+def new_frames(path, factor):
+    """Counts only those that are drawn: not the input's own, nor the last one's repeats."""
+    pairs = sum(1 for _ in evinterp.slowmo_frames(path, factor=factor)) // int(factor) - 1
+    return pairs * (int(factor) - 1)
 
 
 def deblur(path):
