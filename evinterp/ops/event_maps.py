@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -12,9 +11,9 @@ from torch.nn import functional as F
 from evinterp.ops.imaging import inside, pixel_grid, resize, sample
 
 CONTEXT = 0.25  # events this many periods around a span tell how near each pixel was to firing
-_TICKS = 2**28  # a time and a polarity share one int32, so that one scatter finds both
-_NEVER = 2**30
-_CACHED_CELLS = 2**17  # a CPU works through the maps in pieces that stay in its cache
+_INSTANT = 1e-6  # in periods; it keeps an event's key from being zero, and a quotient from being 0 / 0
+_ODD_TO_NEGATIVE = 1 - 2**31  # an int32 times this has its lowest bit copied to the sign bit
+_CACHED_CELLS = 2**16  # a CPU works through the maps in pieces that stay in its cache
 
 
 class EventBlock(NamedTuple):
@@ -127,7 +126,7 @@ class SensorView:
     def shares(self, block: EventBlock, cells: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The cells that the events count towards, and by how much."""
         if self.pitch is None:
-            return [(cells, torch.ones(1, device=self.device).expand(len(cells)))]
+            return [(cells, torch.ones(len(cells), device=self.device))]
         x, y = (block.x / self.cell).clamp_(max=self.size[1] - 1), (block.y / self.cell).clamp_(max=self.size[0] - 1)
         columns = (x.floor().long(), 1 - x.frac()), (x.ceil().long(), x.frac())
         rows = (y.floor().long(), 1 - y.frac()), (y.ceil().long(), y.frac())
@@ -143,15 +142,10 @@ def event_maps(
     `reach` spans the times, and is by default just that. Calls with one reach give maps that belong together.
     """
     ordered = sorted(set(times))
-    earliest, latest = reach or (ordered[0], ordered[-1])
-    start, span = earliest - CONTEXT, latest - earliest + 2 * CONTEXT
-    counts, last, first = _bin(blocks, ordered, earliest, span, view)
-    timing = torch.empty(len(ordered), 3, last.shape[1], device=view.device)
-    piece = _CACHED_CELLS if last.is_cpu else last.shape[1]
-    for (row, time), cell in product(enumerate(ordered), range(0, last.shape[1], piece)):
-        cells = slice(cell, cell + piece)
-        _fill_timing(timing[row, :, cells], last[row, cells], first[row, cells], time - start, span)
-    planes = [counts[:, 1], counts[:, 0], *timing.unbind(1)]
+    bins = _Bins(ordered, reach or (ordered[0], ordered[-1]), view)
+    for block in blocks:
+        bins.add(block)
+    planes = bins.finish()
     if list(times) != ordered:
         planes = [plane[[ordered.index(time) for time in times]] for plane in planes]
     return EventMaps(*(view.to_frames(plane.unflatten(1, (1, *view.size))) for plane in planes))
@@ -169,45 +163,85 @@ def binned_counts(blocks: Iterable[EventBlock], edges: Sequence[float], view: Se
     return view.to_frames(counts.view(-1, 1, *view.size)).transpose(0, 1)
 
 
-def _bin(
-    blocks: Iterable[EventBlock], times: list[float], earliest: float, span: float, view: SensorView
-) -> tuple[Tensor, Tensor, Tensor]:
-    """For each time and cell: counts by polarity so far, and the keys of the last and the next event."""
-    area, device, start = view.size[0] * view.size[1], view.device, earliest - CONTEXT
-    counts = torch.zeros(len(times), 2 * area, device=device)
-    last = torch.zeros(len(times), area, dtype=torch.int32, device=device)
-    first = torch.full_like(last, _NEVER)
-    edges = torch.tensor([earliest, start, *times, start + span], dtype=torch.float32, device=device)
-    for block in blocks:
-        counted_from, *bounds = torch.searchsorted(block.time, edges).tolist()
-        cells = view.cells(block)
-        keys = ((block.time - start) * (_TICKS / span)).int().add_(1).mul_(2).add_(block.brighter)
-        shares = [(index.add(block.brighter, alpha=area), weight) for index, weight in view.shares(block, cells)]
-        for row in range(len(times)):
-            before, after = slice(bounds[row], bounds[row + 1]), slice(bounds[row + 1], bounds[row + 2])
-            last[row].scatter_reduce_(0, cells[before], keys[before], "amax")
-            first[row].scatter_reduce_(0, cells[after], keys[after], "amin")
-            counted = before if row else slice(counted_from, before.stop)
-            for index, weight in shares:
-                counts[row].scatter_add_(0, index[counted], weight[counted])
-    for row in range(1, len(times)):
-        counts[row] += counts[row - 1]
-        torch.maximum(last[row], last[row - 1], out=last[row])
-        torch.minimum(first[-1 - row], first[-row], out=first[-1 - row])
-    return counts.view(len(times), 2, area), last, first
+class _Bins:
+    """For each time and cell: the counts so far, and the keys of the last and the next event.
+
+    Memory is slower than the arithmetic here. So a row starts as a copy of the one before only when the events
+    reach it, and the keys' planes become the maps in place.
+    """
+
+    def __init__(self, times: list[float], reach: tuple[float, float], view: SensorView) -> None:
+        self._view, self._area, self._begun = view, view.size[0] * view.size[1], 0
+        start, end = reach[0] - CONTEXT, reach[1] + CONTEXT
+        self._edges = torch.tensor([reach[0], start, *times, end], dtype=torch.float32, device=view.device)
+        self._start, self._end = start - _INSTANT, end + _INSTANT
+        self._counts = torch.empty(len(times), 2 * self._area, device=view.device)
+        self._last = torch.empty(len(times), self._area, dtype=torch.int32, device=view.device)
+        self._next = torch.empty_like(self._last)  # until `finish`, only of the events before the following time
+
+    def add(self, block: EventBlock) -> None:
+        """A block may reach back before the end of the previous one."""
+        counted_from, *bounds = torch.searchsorted(block.time, self._edges).tolist()
+        cells, brighter = self._view.cells(block), block.brighter.int()
+        late, early = _keys(block.time - self._start, brighter), _keys(self._end - block.time, brighter)
+        planes = (brighter * self._area).long()
+        shares = [(index + planes, weight) for index, weight in self._view.shares(block, cells)]
+        for row in range(len(self._last)):
+            if is_new := row == self._begun:
+                if bounds[row] == len(cells):
+                    return
+                self._begin_row()
+            first, now, following = bounds[row if is_new else 0], bounds[row + 1], bounds[row + 2]
+            if first < now:
+                self._last[row].scatter_reduce_(0, cells[first:now], late[first:now], "amax")
+                counted = slice(max(first, counted_from), now)
+                for index, weight in shares:
+                    self._counts[row].scatter_add_(0, index[counted], weight[counted])
+            if now < following:
+                self._next[row].scatter_reduce_(0, cells[now:following], early[now:following], "amax")
+
+    def _begin_row(self) -> None:
+        row, self._begun = self._begun, self._begun + 1
+        self._next[row].zero_()
+        for plane in self._counts, self._last:
+            plane[row] = plane[row - 1] if row else 0
+
+    def finish(self) -> list[Tensor]:
+        """The planes of `EventMaps`, each [time, cell]."""
+        count, following = len(self._last), self._next
+        while self._begun < count:
+            self._begin_row()
+        level, now = torch.empty_like(following, dtype=torch.float32), self._edges[2:-1, None]
+        since_start, until_end = now - self._start, self._end - now
+        piece = _CACHED_CELLS if level.is_cpu else level.numel()
+        step = max(piece // self._area, 1)
+        for top in reversed(range(0, count, step)):
+            for row in reversed(range(max(top, 1), min(top + step, count))):
+                torch.maximum(following[row - 1], following[row], out=following[row - 1])
+            rows = slice(top, top + step)
+            pieces = (plane[rows].split(piece, 1) for plane in (level, self._last, following))
+            for maps in zip(*pieces, strict=True):
+                _fill_timing(*maps, since_start[rows], until_end[rows])
+        negative, positive = self._counts.split(self._area, 1)
+        return [positive, negative, level, self._last.view(torch.float32), following.view(torch.float32)]
 
 
-def _fill_timing(maps: Tensor, last: Tensor, first: Tensor, now: float, span: float) -> None:
-    """Writes `level`, `latest` and `coming` from the keys of the events on either side of each time."""
-    tick = span / _TICKS / 2
-    before = (last & 1).float().mul_(2).sub_(last.clamp(max=1))
-    after = (first & 1).float().mul_(2).add_(first >> 30).sub_(1)
-    age = last.float().mul_(-tick).add_(now).clamp_(min=1e-6)
-    wait = first.float().mul_(tick).sub_(now).clamp_(min=0)
-    progress = age / (age + wait)
-    level, latest, coming = maps
-    torch.div(before, age.mul_(16).add_(1), out=latest)
-    torch.div(after, wait.mul_(16).add_(1), out=coming)
+def _keys(distance: Tensor, brighter: Tensor) -> Tensor:
+    """Positive floats as integers, which sort alike, made odd for darker events. One scatter then finds both."""
+    return distance.view(torch.int32).bitwise_or_(1).sub_(brighter)
+
+
+def _fill_timing(level: Tensor, last: Tensor, following: Tensor, since_start: Tensor, until_end: Tensor) -> None:
+    """Writes `level`, and turns the keys on either side of a time into `latest` and `coming`. No event is key 0."""
+    before, after = ((keys * _ODD_TO_NEGATIVE).view(torch.float32).sign_() for keys in (last, following))
+    latest, coming, one = last.view(torch.float32), following.view(torch.float32), level.new_ones(())
+    age = torch.sub(since_start, latest, out=latest).clamp_(min=_INSTANT)
+    wait = torch.sub(until_end, coming, out=coming).clamp_(min=0)
+    # The part of the way to the next event that the pixel has gone.
+    torch.div(age, torch.add(age, wait, out=level), out=level).mul_(after)
+    torch.div(before, torch.add(one, age, alpha=16, out=age), out=latest)
+    torch.div(after, torch.add(one, wait, alpha=16, out=wait), out=coming)
     # A pixel that does not fire the same way again has most likely stopped part of the way there.
-    overshoot = (before - latest).mul_((before * after).clamp_(min=0).mul_(-0.45).add_(0.45))
-    torch.lerp(overshoot, after, progress.mul_(after.abs()), out=level)
+    # This weight is minus the way that is left, or 0 where both events have one polarity.
+    weight = F.threshold_(torch.addcmul(-one, level, before, value=-1, out=after), -1 - _INSTANT, 0)
+    level.addcmul_(before.sub_(latest), weight, value=-0.45)
