@@ -32,6 +32,12 @@ class Events:
     def join(parts: Sequence["Events"]) -> "Events":
         return Events(*(np.concatenate([getattr(part, name) for part in parts]) for name in "txyp"))
 
+    @staticmethod
+    def in_order(parts: Sequence["Events"]) -> "Events":
+        """Joined, and sorted by time."""
+        events = Events.join(parts)
+        return events[np.argsort(events.t, kind="stable")] if (events.t[1:] < events.t[:-1]).any() else events
+
 
 @dataclass(frozen=True)
 class DisplayInfo:

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -56,3 +59,34 @@ def test_workers_keep_order_and_the_callers_threads():
         assert results == [(item, 1) for item in range(9)] and torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(
+    "cores, pixels, workers", [(1, 10, 1), (2, 10, 2), (6, 10, 6), (12, 10, 6), (64, 10, 8), (16, 2_000_000, 2)]
+)
+def test_workers_use_all_cores(cores, pixels, workers):
+    assert runtime._worker_count(cores, pixels) == workers
+
+
+def test_heavy_work_on_small_frames_runs_side_by_side(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(runtime, "cpu_pool", lambda workers, cores: ThreadPoolExecutor(workers))
+    both = threading.Barrier(2, timeout=20)
+    met = runtime.Runtime(torch.device("cpu")).map(lambda _: both.wait(), range(2), 640 * 480, heavy=True)
+    assert sorted(met) == [0, 1]
+
+
+def test_drawing_ahead_keeps_order_passes_errors_on_and_stops_when_dropped():
+    def items():
+        for item in range(200):
+            made.append(item)
+            yield item
+        raise ValueError("late")
+
+    gpu, made, taken = runtime.Runtime(torch.device("cuda")), [], []
+    with pytest.raises(ValueError, match="late"):
+        for item in gpu.ahead(items(), 10**7):
+            taken.append(item)
+    assert taken == list(range(200))
+    made.clear()
+    assert next(gpu.ahead(items(), 10**7)) == 0 and len(made) <= 6

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import evinterp
+from evinterp.cli import app
 
 ROOT = Path(evinterp.__file__).parent
 VOCABULARY = {path.stem for path in ROOT.glob("*.py")} - {"__init__", "__main__"}
@@ -59,3 +60,7 @@ def test_unknown_keywords_are_type_errors(name):
 
 def test_every_public_name_resolves():
     assert all(callable(getattr(evinterp, name)) for name in evinterp.__all__)
+
+
+def test_every_command_has_a_function_of_its_name():
+    assert {command.callback.__name__ for command in app.registered_commands} <= set(evinterp.__all__)

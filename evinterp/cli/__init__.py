@@ -1,18 +1,36 @@
 """The command line: the only place that prints or exits. Commands import torch only when they run."""
 
 import ctypes
+import gc
 import os
 import platform
 import signal
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
-from evinterp import __version__
+import evinterp
 from evinterp.cli import align, deblur, demo, evaluate, info, pretrain, simulate, slowmo, train, view
 from evinterp.cli.help import GroupedCommand
 from evinterp.cli.reporting import guarded
+
+
+def _loaded_first(command: Callable[..., None]) -> Callable[..., None]:
+    """`main` pauses the garbage collector, whose passes over torch's objects take a third of start-up and exit."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        if not gc.isenabled():
+            getattr(evinterp, command.__name__)
+            gc.freeze()
+            gc.enable()
+        command(**options)
+
+    return run
+
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
@@ -27,14 +45,14 @@ for command in (
     demo.demo,
     pretrain.pretrain,
 ):
-    app.command("eval" if command is evaluate.evaluate else None, cls=GroupedCommand)(guarded(command))
+    app.command("eval" if command is evaluate.evaluate else None, cls=GroupedCommand)(guarded(_loaded_first(command)))
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_TOP_PAD = -1, -3, -2
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"evinterp {__version__}")
+        typer.echo(f"evinterp {evinterp.__version__}")
         raise typer.Exit
 
 
@@ -57,6 +75,7 @@ def _keep_freed_memory() -> None:
 
 
 def main() -> None:
+    gc.disable()
     _keep_freed_memory()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # a spinning thread takes a core from the other stages
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")

@@ -1,7 +1,5 @@
 """Tells a scene cut from motion. It works on host arrays, beside the flow estimator."""
 
-from typing import NamedTuple
-
 import cv2
 import numpy as np
 
@@ -14,39 +12,39 @@ _CHANCE_LIKENESS = 0.42  # flow can make unrelated pictures agree up to about 0.
 _CHANCE_OVERLAP = 5.3  # the best of some ten thousand wrong shifts stands out by 3 to 4.6
 
 
-class CutEvidence(NamedTuple):
-    difference: float  # between the frames, against their contrast
-    likeness: float  # the correlation of their aligned detail, counted where the flows both ways agree
-    overlap: float  # how far the best shift of the whole picture stands out, in standard deviations
-
-
 def is_cut(start: np.ndarray, end: np.ndarray, forward: np.ndarray, backward: np.ndarray) -> bool:
-    evidence = cut_evidence(start, end, forward, backward)
-    unexplained = evidence.likeness < _CHANCE_LIKENESS
-    return evidence.difference > _LEAST_DIFFERENCE and unexplained and evidence.overlap < _CHANCE_OVERLAP
-
-
-def cut_evidence(start: np.ndarray, end: np.ndarray, forward: np.ndarray, backward: np.ndarray) -> CutEvidence:
-    """For 8-bit grey frames and the flows between them."""
-    height, width = forward.shape[:2]
+    """For 8-bit grey frames and the flows between them. The quickest test comes first, and clears most pairs."""
     first, second = (
-        cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA).astype(np.float32) for image in (start, end)
+        cv2.resize(image, forward.shape[1::-1], interpolation=cv2.INTER_AREA).astype(np.float32)
+        for image in (start, end)
     )
-    rows, columns = _inside_bars(first, second)
+    inside = _inside_bars(first, second)
+    return (
+        _difference(first[inside], second[inside]) > _LEAST_DIFFERENCE
+        and _likeness(first, second, forward, backward, inside) < _CHANCE_LIKENESS
+        and _overlap(first[inside], second[inside]) < _CHANCE_OVERLAP
+    )
+
+
+def _difference(first: np.ndarray, second: np.ndarray) -> float:
+    """Against the frames' contrast."""
+    contrast = np.sqrt((first.var() + second.var()) / 2) + 2
+    return float(np.abs(cv2.blur(first - second, (3, 3))).mean() / contrast)
+
+
+def _likeness(
+    first: np.ndarray, second: np.ndarray, forward: np.ndarray, backward: np.ndarray, inside: tuple[slice, slice]
+) -> float:
+    """The correlation of the frames' aligned detail, counted where the flows both ways agree."""
+    (height, width), (rows, columns) = first.shape, inside
     places = np.dstack(np.meshgrid(np.arange(width), np.arange(height))).astype(np.float32) + forward / FLOW_SCALE
-    places = (
-        places[rows, columns].clip((columns.start, rows.start), (columns.stop - 1, rows.stop - 1)).astype(np.float32)
-    )
+    places = places[inside].clip((columns.start, rows.start), (columns.stop - 1, rows.stop - 1)).astype(np.float32)
     aligned, returning = (
         cv2.remap(each, places[..., 0], places[..., 1], cv2.INTER_LINEAR) for each in (second, backward)
     )
-    first, second, forward = first[rows, columns], second[rows, columns], forward[rows, columns]
-    contrast = np.sqrt((first.var() + second.var()) / 2) + 2
-    mutual = np.linalg.norm(forward + returning, axis=2) < 1.5 + 0.1 * np.linalg.norm(forward, axis=2)
-    own, other = _detail(first), _detail(aligned)
-    likeness = (own * other * mutual).mean() / np.sqrt((own * own).mean() * (other * other).mean() + 1e-12)
-    difference = np.abs(cv2.blur(first - second, (3, 3))).mean() / contrast
-    return CutEvidence(float(difference), float(likeness), _overlap(first, second))
+    mutual = np.linalg.norm(forward[inside] + returning, axis=2) < 1.5 + 0.1 * np.linalg.norm(forward[inside], axis=2)
+    own, other = _detail(first[inside]), _detail(aligned)
+    return float((own * other * mutual).mean() / np.sqrt((own * own).mean() * (other * other).mean() + 1e-12))
 
 
 def _inside_bars(first: np.ndarray, second: np.ndarray) -> tuple[slice, slice]:
@@ -67,7 +65,7 @@ def _detail(image: np.ndarray) -> np.ndarray:
 
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> float:
-    """Phase correlation, which finds a pan that is too fast for the flow."""
+    """Finds a pan that is too fast for the flow: how far phase correlation peaks, in standard deviations."""
     scale = min(_SIDE / max(first.shape), 1)
     size = max(round(first.shape[1] * scale), 2), max(round(first.shape[0] * scale), 2)
     a, b = (np.fft.rfft2(_detail(cv2.resize(each, size, interpolation=cv2.INTER_AREA))) for each in (first, second))

@@ -1,5 +1,6 @@
 """Slow-motion and deblurring jobs: which frames to draw, and what to say about them."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -89,6 +90,10 @@ class Tally:
     def of(cls, parts: list["Tally"]) -> "Tally":
         return cls(**{name: set[int]().union(*(vars(part)[name] for part in parts)) for name in vars(cls())})
 
+    def update(self, other: "Tally") -> None:
+        for name, numbers in vars(other).items():
+            vars(self)[name] |= numbers
+
     def add(self, frame: Frame) -> None:
         if len(frame.keys) == 2:
             start, end = frame.keys
@@ -121,14 +126,20 @@ class Job:
     def images(self, wanted: slice = slice(None)) -> Iterator[np.ndarray]:
         """Any stretch of the output has the frames that the whole has there."""
 
-        def finish(frame: Frame) -> np.ndarray:
-            self.tally.add(frame)
-            return self.present(frame, encode(frame, self.runtime))
+        def finished() -> Iterator[tuple[np.ndarray, Tally]]:
+            for run in self.schedule.positions.runs(self.schedule.part[wanted], LONGEST_STEP):
+                with reporting_memory():
+                    frames = self.draw(run)
+                yield from map(finish, add_grain(frames, self.runtime) if self.grain else frames)
 
-        for run in self.schedule.positions.runs(self.schedule.part[wanted], LONGEST_STEP):
-            with reporting_memory():
-                frames = self.draw(run)
-            yield from map(finish, add_grain(frames, self.runtime) if self.grain else frames)
+        def finish(frame: Frame) -> tuple[np.ndarray, Tally]:
+            tally = Tally()
+            tally.add(frame)
+            return self.present(frame, encode(frame, self.runtime)), tally
+
+        for image, tally in self.runtime.ahead(finished(), math.prod(self.recording.frames.size)):
+            self.tally.update(tally)
+            yield image
 
     def mode(self) -> str:
         used, total = self.exposures_with_events or (len(self.tally.with_events), len(self.tally.drawn))

@@ -13,7 +13,7 @@ from evinterp.inference.runtime import Runtime
 from evinterp.inference.workers import on_host
 from evinterp.ops.matching import flow_tensor, host_flow, host_grey
 
-_MOST_WORKERS = 8
+_MOST_WORKERS = 16
 _PIXELS_AHEAD = 20_000_000  # frames wait for their flows
 _CORES_PER_WORKER_ON_CPU = 4  # the networks need the rest
 

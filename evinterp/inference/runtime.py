@@ -7,18 +7,20 @@ import torch
 
 from evinterp.inference.devices import is_out_of_memory, precision, reporting_memory
 from evinterp.inference.tiles import Budget
-from evinterp.inference.workers import cpu_pool, ordered_map
+from evinterp.inference.workers import cpu_pool, ordered_map, prefetch
 
 Arguments = ParamSpec("Arguments")
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 
-MOST_WORKERS = 4
+MOST_WORKERS = 8  # more would mostly wait for the interpreter's lock
 _PIXELS_AT_ONCE = 4_500_000  # more frames at once than fit in this would cost too much memory
+_HEAVY_PIXELS_AHEAD = 2_000_000
+_OUTPUT_PIXELS_AHEAD, _MOST_OUTPUTS_AHEAD = 50_000_000, 64  # about what an encoder holds when a segment ends
 
 
 class Runtime:
-    """A GPU is touched only by the thread that reads the stream, since MPS aborts otherwise."""
+    """A GPU is touched by one thread at a time. For MPS, which aborts otherwise, that is the stream's reader."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.budget = device, Budget.of(device)
@@ -43,13 +45,25 @@ class Runtime:
         A CPU takes several side by side, which uses its cores better than splitting each small operation.
         `heavy` results take much memory, so fewer are made ahead.
         """
-        workers = min(torch.get_num_threads(), MOST_WORKERS, _PIXELS_AT_ONCE // pixels)
+        cores = torch.get_num_threads()
+        workers = _worker_count(cores, pixels) if self.device.type == "cpu" else 1
+        ahead = min(workers, _HEAVY_PIXELS_AHEAD // pixels) if heavy else workers
 
         def run(item: Input) -> Output:
             return self.run(work, item)
 
-        if self.device.type != "cpu" or workers <= 1:
+        if workers == 1 or not ahead:
             return map(run, items)
-        return ordered_map(
-            cpu_pool(workers, torch.get_num_threads()), run, items, (workers - 1) // 2 if heavy else workers
-        )
+        return ordered_map(cpu_pool(workers, cores), run, items, ahead)
+
+    def ahead(self, outputs: Iterator[Output], pixels: int) -> Iterator[Output]:
+        """For a stream's finished images. On CUDA they are drawn on another thread while the reader encodes."""
+        if self.device.type != "cuda":
+            return outputs
+        return prefetch(outputs, min(max(_OUTPUT_PIXELS_AHEAD // pixels, 1), _MOST_OUTPUTS_AHEAD))
+
+
+def _worker_count(cores: int, pixels: int) -> int:
+    """Workers get equal shares of the cores, so that a result does not depend on which one made it."""
+    most = max(min(cores, MOST_WORKERS, _PIXELS_AT_ONCE // pixels), 1)
+    return max(range(most // 2 + 1, most + 1), key=lambda count: (cores // count * count, count))

@@ -2,8 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import closing
 from functools import cache
 from itertools import repeat
 from typing import TypeVar
@@ -16,7 +17,7 @@ Output = TypeVar("Output")
 
 def ordered_map(
     pool: Executor, work: Callable[[Input], Output], items: Iterable[Input], ahead: int
-) -> Iterator[Output]:
+) -> Generator[Output, None, None]:
     """Like `map`, with `ahead` results under way. `items` is read on the caller's thread."""
     pending = deque[Future[Output]]()
     try:
@@ -37,12 +38,16 @@ def on_host(work: Callable[[Input], Output], items: Iterable[Input], workers: in
         yield from ordered_map(pool, work, items, workers)
 
 
-def prefetch(items: Iterator[Output]) -> Iterator[Output]:
-    """Reads one item ahead, on a thread of its own. No item may be None."""
-    for item in on_host(lambda source: next(source, None), repeat(items), 1):
-        if item is None:
-            return
-        yield item
+def prefetch(items: Iterator[Output], ahead: int = 1) -> Iterator[Output]:
+    """Reads ahead, on a thread of its own. No item may be None."""
+    with (
+        ThreadPoolExecutor(1) as pool,
+        closing(ordered_map(pool, lambda source: next(source, None), repeat(items), ahead)) as results,
+    ):
+        for item in results:
+            if item is None:
+                return
+            yield item
 
 
 @cache

@@ -220,8 +220,8 @@ class _Bins:
                 torch.maximum(following[row - 1], following[row], out=following[row - 1])
             rows = slice(top, top + step)
             pieces = (plane[rows].split(piece, 1) for plane in (level, self._last, following))
-            for maps in zip(*pieces, strict=True):
-                _fill_timing(*maps, since_start[rows], until_end[rows])
+            for levels, lasts, nexts in zip(*pieces, strict=True):
+                _fill_timing(levels, lasts, nexts, since_start[rows], until_end[rows])
         negative, positive = self._counts.split(self._area, 1)
         return [positive, negative, level, self._last.view(torch.float32), following.view(torch.float32)]
 
@@ -243,5 +243,5 @@ def _fill_timing(level: Tensor, last: Tensor, following: Tensor, since_start: Te
     torch.div(after, torch.add(one, wait, alpha=16, out=wait), out=coming)
     # A pixel that does not fire the same way again has most likely stopped part of the way there.
     # This weight is minus the way that is left, or 0 where both events have one polarity.
-    weight = F.threshold_(torch.addcmul(-one, level, before, value=-1, out=after), -1 - _INSTANT, 0)
+    weight = torch.threshold_(torch.addcmul(-one, level, before, value=-1, out=after), -1 - _INSTANT, 0)
     level.addcmul_(before.sub_(latest), weight, value=-0.45)

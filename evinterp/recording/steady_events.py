@@ -105,7 +105,7 @@ def _without(flicker: Flicker, stream: EventStream, start_us: int, end_us: int) 
     first_us = max(start_us - math.ceil(flicker.cycle_us), stream.facts.span_us[0])
     sensor = _SteadySensor(flicker, stream, first_us)
     for steps in _in_steps(stream.between(first_us, end_us), flicker):
-        events = _in_order([sensor.step(each, settling=each.t[-1] < start_us) for each in steps])
+        events = Events.in_order([sensor.step(each, settling=each.t[-1] < start_us) for each in steps])
         if len(events := events[int(np.searchsorted(events.t, start_us)) :]):
             yield events
 
@@ -114,15 +114,10 @@ def _in_steps(blocks: Iterable[Events], flicker: Flicker) -> Iterator[list[Event
     """The events of each step, a block's worth at a time."""
     held: list[Events] = []
     for block in blocks:
-        events = _in_order([*held, block])
+        events = Events.in_order([*held, block])
         bounds = [0, *(np.flatnonzero(np.diff(flicker.steps(events.t))) + 1).tolist()]
         held = [events[bounds[-1] :]]  # the next block may go on with this step
         if len(bounds) > 1:
             yield [events[first:stop] for first, stop in pairwise(bounds)]
     if held:
         yield held
-
-
-def _in_order(parts: list[Events]) -> Events:
-    events = Events.join(parts)
-    return events[np.argsort(events.t, kind="stable")] if (np.diff(events.t) < 0).any() else events

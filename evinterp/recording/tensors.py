@@ -1,7 +1,8 @@
 """A recording's frames and events as the tensors that the networks take, and the way back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -9,17 +10,33 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evinterp.media import is_transparent
+from evinterp.media import Events, is_transparent
 from evinterp.models.interpolator.pair import SIZE_MULTIPLE
 from evinterp.ops.event_maps import CONTEXT, EventBlock, EventMaps, SensorView, binned_counts, event_maps
 from evinterp.ops.imaging import luma
 from evinterp.ops.response import PairFit, Response, fit_pair
 from evinterp.recording.offsets import PairOffsets
+from evinterp.recording.read_ahead import ReadAhead
 from evinterp.recording.recording import Recording
 from evinterp.recording.response_pool import ResponsePool
 from evinterp.recording.steady_events import SteadyEvents
 
 _MAP_PIXELS = 16_000_000
+_MOST_EVENTS_AHEAD = 2**23  # in one pair; a larger burst is read in pieces, so that memory stays flat
+
+Columns = tuple[np.ndarray, ...]  # an `EventBlock` on the host
+
+
+class _Window(NamedTuple):
+    """`start` and `end` count periods from `origin_us`."""
+
+    origin_us: int
+    period_us: float
+    start: float
+    end: float
+
+    def span_us(self) -> tuple[int, int]:
+        return self.origin_us + round(self.start * self.period_us), self.origin_us + round(self.end * self.period_us)
 
 
 def padded_size(size: Sequence[int]) -> tuple[int, int]:
@@ -89,6 +106,7 @@ class EventTensors:
         self.view.coverage[..., size[0] :, :] = 0
         self.view.coverage[..., size[1] :] = 0
         self._offsets = PairOffsets(recording, padded_size(size))
+        self._ahead = None if device.type == "cpu" else ReadAhead(self._read_pair, len(recording.frames) - 1)
 
     def view_at(self, time_us: int) -> SensorView:
         """`view`, with the offsets of the frame pair at that time if it has any."""
@@ -120,9 +138,8 @@ class EventTensors:
     ) -> EventMaps:
         """The maps at `times`, which count periods from `origin_us`. `reach` is as for `event_maps`."""
         first, last = reach or (min(times), max(times))
-        return event_maps(
-            self._blocks(origin_us, period_us, first - CONTEXT, last + CONTEXT), times, self.view_at(origin_us), reach
-        )
+        blocks = self._blocks(_Window(origin_us, period_us, first - CONTEXT, last + CONTEXT))
+        return event_maps(blocks, times, self.view_at(origin_us), reach)
 
     def maps_in_turn(self, origin_us: int, period_us: float, times: list[float]) -> Iterator[EventMaps]:
         """As `maps`, one time after another, so that large frames need little memory."""
@@ -136,12 +153,32 @@ class EventTensors:
 
     def counts(self, origin_us: int, period_us: float, edges: Sequence[float]) -> Tensor:
         """The events in bins whose `edges` count periods from `origin_us`."""
-        return binned_counts(self._blocks(origin_us, period_us, edges[0], edges[-1]), edges, self.view_at(origin_us))
+        blocks = self._blocks(_Window(origin_us, period_us, edges[0], edges[-1]))
+        return binned_counts(blocks, edges, self.view_at(origin_us))
 
-    def _blocks(self, origin_us: int, period_us: float, start: float, end: float) -> Iterator[EventBlock]:
-        start_us, end_us = (origin_us + round(time * period_us) for time in (start, end))
-        for events in self._source.between(start_us, end_us):
-            time = (events.t - origin_us).astype(np.float32)
-            time /= np.float32(period_us)
-            columns = time, events.x, events.y, events.p != self._inverted
-            yield EventBlock(*(torch.from_numpy(column).to(self.device) for column in columns))
+    def _blocks(self, window: _Window) -> Iterable[EventBlock]:
+        times_us, ready = self._recording.frames.times_us, None
+        index = int(np.searchsorted(times_us, window.origin_us))
+        if self._ahead and index < len(times_us) - 1 and window == self._pair_window(index):
+            ready = self._ahead.at(index)
+        blocks = ready or (self._columns(events, window) for events in self._source.between(*window.span_us()))
+        return (EventBlock(*(torch.from_numpy(column).to(self.device) for column in block)) for block in blocks)
+
+    def _columns(self, events: Events, window: _Window) -> Columns:
+        time = (events.t - window.origin_us).astype(np.float32)
+        time /= np.float32(window.period_us)
+        return time, events.x, events.y, events.p != self._inverted
+
+    def _pair_window(self, index: int) -> _Window:
+        start_us, end_us = self._recording.frames.times_us[index : index + 2].tolist()
+        return _Window(start_us, end_us - start_us, -CONTEXT, 1 + CONTEXT)
+
+    def _read_pair(self, index: int) -> list[Columns] | None:
+        """A pair's events as one block, since the device is waited for once a block. Its offsets are found too."""
+        window, parts = self._pair_window(index), []
+        self._offsets.at(window.origin_us)
+        for events in self._source.between(*window.span_us()):
+            parts.append(events)
+            if sum(map(len, parts)) > _MOST_EVENTS_AHEAD:
+                return None
+        return [self._columns(Events.in_order(parts), window)] if parts else None
