@@ -36,7 +36,7 @@ class HostWatch(TorchDispatchMode):
         return operation(*arguments, **options or {})
 
 
-@pytest.mark.parametrize("model", ["slowmo"])
+@pytest.mark.parametrize("model", ["slowmo", "deblur"])
 def test_a_replayed_loss_never_waits_for_the_host(model, monkeypatch):
     material = Material([torch.from_numpy(dead_leaves(0, 128, 128)).permute(2, 0, 1)], [])
     task, network = SimulatedTask(model, material, Rng(0, CPU), 64, 2, 10), new_network(model).train()

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evinterp.inference.frame import Frame, Picture, with_neighbours
+from evinterp.inference.frame import Frame, Link, Picture, with_neighbours
 from evinterp.inference.runtime import Runtime
-from evinterp.models.deblurrer.exposure import PHASES, Exposure, double_integral, frames_only
+from evinterp.models.deblurrer.exposure import PHASES, TIMED_PHASES, Exposure, Side, double_integral, frames_only
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import halve, luma
 from evinterp.ops.response import PairFit, Response, fit_blurred_pair
@@ -64,15 +64,22 @@ class Exposures:
     def _layer(self, around: Neighbourhood, layer: Callable[[Picture], Tensor]) -> Exposure:
         before, frame, after, _ = around
         times, period = self.recording.frames.times_us, self.recording.timeline.period_us
+
+        def periods(start: Frame, link: Link) -> float:
+            return abs(float(times[link.to] - times[start.index])) / period
+
+        def shutter(each: Frame) -> float:
+            return min(float(self.lengths_us[each.index]) / period, 1)
+
+        def side(other: Frame, link: Link, beyond: Link | None) -> Side:
+            onward = beyond.flow / periods(other, beyond) if beyond else None
+            return Side(layer(other.picture), link.flow, shutter(other), periods(frame, link), onward)
+
         sides = [
-            (layer(other.picture), link.flow) if other and link else None
-            for other, link in ((before, frame.backward), (after, frame.forward))
+            side(before, frame.backward, before.backward) if before and frame.backward else None,
+            side(after, frame.forward, after.forward) if after and frame.forward else None,
         ]
-        earlier, later = (
-            abs(float(times[other.index] - times[frame.index])) / period if other else 1.0 for other in (before, after)
-        )
-        shutter = min(float(self.lengths_us[frame.index]) / period, 1)
-        return frames_only(layer(frame.picture), sides, shutter, (earlier, later))
+        return frames_only(layer(frame.picture), sides, shutter(frame))
 
     def of_alpha(self, around: Neighbourhood) -> Exposure:
         return self._layer(around, Picture.opacity)
@@ -82,10 +89,11 @@ class Exposures:
         if self.events is None or response is None:
             return exposure
         change = exposure.blurry.new_empty(1, len(PHASES), *exposure.blurry.shape[2:])
+        timing = change.new_empty(len(TIMED_PHASES), 2, *change.shape[2:], dtype=torch.half)
         for instant, maps in enumerate(self._maps(around.frame.index, PHASES)):
             change[:, instant, None] = response.change(maps)
-            if not PHASES[instant]:
-                timing = maps.timing()
+            if PHASES[instant] in TIMED_PHASES:
+                timing[TIMED_PHASES.index(PHASES[instant])] = maps.timing()[0]
         latents = double_integral(luma(exposure.blurry), change, response)
         exposure = exposure.with_events(latents, timing, self.events.view.coverage, response.threshold)
         return exposure._replace(latents=latents.half())  # they are most of what an exposure holds

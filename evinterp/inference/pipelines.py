@@ -49,7 +49,7 @@ def restored(exposures: Exposures, networks: Networks, wanted: range, cuts: bool
     """A sharp frame for each of the `wanted` input frames."""
     source, runtime = exposures.recording.frames, networks.runtime
     coarse = exposures.count_with_events(range(len(source))) > 0.9 * len(source)  # events give the motion's detail
-    frames = decode(source, wanted, runtime, 1)
+    frames = decode(source, wanted, runtime, 2)
     frames = match(frames, runtime, coarse, find_cuts=cuts and not exposures.events)
     return restore(frames, wanted, exposures, networks.load(Deblurrer), runtime)
 

@@ -11,7 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from evinterp.errors import EvinterpError
-from evinterp.models.deblurrer.network import Deblurrer, DeblurrerConfig
+from evinterp.models.deblurrer.config import DeblurrerConfig
+from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.deblurrer.reconciler import Reconciler, ReconcilerConfig
 from evinterp.models.deblurrer.shutter import ShutterConfig, ShutterReader
 from evinterp.models.interpolator.network import Interpolator, InterpolatorConfig
@@ -98,7 +99,8 @@ def load_network(path: Path, device: torch.device) -> Network:
         if stored.sizes.keys() != {size.name for size in fields(_CONFIGS[stored.name])}:
             raise KeyError("other sizes than the network has")
         network = new_network(stored.name, **stored.sizes)
-        idle = {key: value for key, value in network.state_dict().items() if key.split(".")[0] in stored.idle_stages}
+        prefixes = tuple(f"{stage}." for stage in stored.idle_stages)
+        idle = {key: value for key, value in network.state_dict().items() if key.startswith(prefixes)}
         network.load_state_dict(idle | stored.tensors)
     except (SafetensorError, RuntimeError, TypeError, KeyError, ValueError) as error:
         raise EvinterpError(

@@ -58,6 +58,14 @@ def _add_chains(stored: StoredNetwork) -> None:
     if stored.name == "slowmo":
         stored.sizes |= {"encoder_width": 3 * stored.sizes["matcher_width"] // 4, "update_blocks": 0}
         stored.sizes |= {"chain_width": 32, "chain_blocks": 0, "pyramid_blocks": 0}
+    elif stored.name == "deblur":
+        _nest_gated_restorer(stored)
+
+
+def _nest_gated_restorer(stored: StoredNetwork) -> None:
+    stored.sizes["unet_blocks"] = 0
+    stored.tensors = {re.sub(r"^(?!motion\.)", "restorer.", key): value for key, value in stored.tensors.items()}
+    stored.idle_stages = {f"restorer.{stage}" for stage in stored.idle_stages}
 
 
 _STEPS: tuple[Callable[[StoredNetwork], None], ...] = (

@@ -5,7 +5,7 @@ pixels on a coarser grid. A phase is a time within the exposure, from -0.5 to 0.
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ KNOTS = (-0.5, -0.25, 0.25, 0.5)
 PATCH = 64
 _HOP = PATCH // 2
 _KERNEL_SAMPLES = 32
+_STEPS = 6
 
 
 @lru_cache
@@ -25,6 +26,12 @@ def _knot_polynomials(device: torch.device) -> tuple[Tensor, Tensor]:
         powers = torch.arange(1, len(KNOTS) + 1, dtype=torch.float64)
         coefficients = (torch.tensor(KNOTS)[:, None] ** powers).inverse()
         return powers.float().to(device), coefficients.float().to(device)
+
+
+@lru_cache
+def knot_phases(device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.tensor(KNOTS, device=device)
 
 
 def knot_weights(phases: Tensor) -> Tensor:
@@ -61,10 +68,13 @@ def even_phases(count: int, device: torch.device) -> Tensor:
 class Blur:
     """What a camera would record of sharp mid-exposure images, which are at 1/scale."""
 
-    def __init__(self, trajectory: Tensor, scale: int = 1) -> None:
-        lengths = extent(trajectory.detach()).flatten(1)
-        longest = float(lengths.topk(1 + lengths.shape[1] // 20).values[:, -1].max()) / scale
-        phases = even_phases(min(max(math.ceil(longest / 1.5), 4), 20), trajectory.device)
+    def __init__(self, trajectory: Tensor, scale: int = 1, samples: int | None = None) -> None:
+        """By default, longer blurs take more `samples`."""
+        if samples is None:
+            lengths = extent(trajectory.detach()).flatten(1)
+            longest = float(lengths.topk(1 + lengths.shape[1] // 20).values[:, -1].max()) / scale
+            samples = min(max(math.ceil(longest / 1.5), 4), 20)
+        phases = even_phases(samples, trajectory.device)
         self._positions = [targets(enlarge(back_to_middle(trajectory, phase) / scale, 4 // scale)) for phase in phases]
 
     def __call__(self, image: Tensor) -> Tensor:
@@ -72,6 +82,26 @@ class Blur:
         for positions in self._positions[1:]:
             total += sample(image, positions)
         return total / len(self._positions)
+
+
+def flows_to_middle(trajectory: Tensor, phases: Tensor) -> Tensor:
+    """`back_to_middle` for each of some phases, [phase, batch, 2, h, w]."""
+    shifts = (knot_weights(phases) @ trajectory.transpose(0, 1).flatten(1)).view(-1, *trajectory.shape[2:])
+    return warp(shifts, shifts * -0.25).neg_().unflatten(0, (len(phases), -1))
+
+
+class SteppedBlur:
+    """As `Blur`, at a cost that does not grow with its length: a few steps, each smeared along the chord."""
+
+    def __init__(self, trajectory: Tensor, scale: int) -> None:
+        steps = flows_to_middle(trajectory, even_phases(_STEPS, trajectory.device)) / scale
+        self._steps = [enlarge(step, 4 // scale) for step in steps]
+        smear = enlarge((trajectory[:, -1] - trajectory[:, 0]) / (3 * _STEPS * scale), 4 // scale)
+        self._smears, self.batch = (smear, -smear), len(trajectory)
+
+    def __call__(self, image: Tensor) -> Tensor:
+        smeared = warp(image, self._smears[0]).add_(warp(image, self._smears[1])).add_(image)
+        return reduce(Tensor.add_, (warp(smeared, step) for step in self._steps)).div_(3 * _STEPS)
 
 
 @lru_cache
@@ -150,13 +180,13 @@ class Deconvolver:
         down, across = torch.fft.fftfreq(PATCH, device=device), torch.fft.rfftfreq(PATCH, device=device)
         angles = -2 * math.pi * down[:, None] * y[..., None, :], -2 * math.pi * x[..., None] * across
         rows, columns = (torch.complex(angle.cos(), angle.sin()) for angle in angles)
-        self._kernel = (rows @ columns / _KERNEL_SAMPLES)[:, None]
-        self._power = self._kernel.real.square() + self._kernel.imag.square()
-        self._roughness = 0.2 + 4 * (down[:, None] ** 2 + across**2).sqrt()  # fine detail is the fainter
+        self.kernel = (rows @ columns / _KERNEL_SAMPLES)[:, None]
+        self.power = self.kernel.real.square() + self.kernel.imag.square()
+        self.roughness = 0.2 + 4 * (down[:, None] ** 2 + across**2).sqrt()  # fine detail is the fainter
 
     def __call__(self, error: Tensor, *dampings: float) -> list[Tensor]:
         """For each damping, the change to a sharp image that would remove `error` from its blur."""
-        matched = self.patches.spectra(error) * self._kernel.conj()
+        matched = self.patches.spectra(error) * self.kernel.conj()
         return [
-            self.patches.image(matched * (self._power + damping * self._roughness).reciprocal()) for damping in dampings
+            self.patches.image(matched * (self.power + damping * self.roughness).reciprocal()) for damping in dampings
         ]

@@ -1,41 +1,15 @@
-"""What the events add to a restored frame: their sharp frames, followed along the motion and weighed."""
-
-from typing import NamedTuple
+"""The gated restorer's last stage, which weighs the events' sharp frames."""
 
 import torch
 from torch import Tensor, nn
 
-from evinterp.models.deblurrer.exposure import INSTANTS, PHASES, Exposure
+from evinterp.models.deblurrer.exposure import INSTANTS, Exposure
+from evinterp.models.deblurrer.tracking import Tracked
 from evinterp.models.layers import Trunk
-from evinterp.ops.blur import Blur, displacement, extent
-from evinterp.ops.imaging import enlarge, halve, luma, pixel_shuffle, shrink, smooth, smooth_widely, squash, warp
+from evinterp.ops.blur import Blur, extent
+from evinterp.ops.imaging import enlarge, halve, luma, pixel_shuffle, shrink, smooth, smooth_widely, squash
 
-_NEARBY = 0.2  # in exposures from the middle
 _CANDIDATES = 7
-
-
-class Tracked(NamedTuple):
-    """Means of the latents along the motion, in which the events' noise averages out."""
-
-    whole: Tensor
-    nearby: Tensor  # of the few instants around the middle, which a wrong trajectory or a changing scene harms less
-    spread: Tensor
-
-
-def track_latents(exposure: Exposure, trajectory: Tensor) -> Tracked:
-    if not exposure.coverage.any():
-        return Tracked(*[exposure.coverage] * 3)
-    middle = exposure.latents[:, INSTANTS // 2, None]
-    total, weights, spread = middle.clone(), torch.ones_like(middle), torch.zeros_like(middle)
-    for phase in sorted(PHASES, key=abs)[1:]:
-        flow = enlarge(displacement(trajectory, trajectory.new_tensor(phase)), 4)
-        seen = warp(exposure.latents[:, PHASES.index(phase), None], flow, "bicubic")
-        difference = enlarge(smooth(halve((seen - middle).square())), 2)
-        weight = 1 / (1 + difference * 150) ** 2
-        total, weights, spread = total.addcmul_(seen, weight), weights.add_(weight), spread.add_(difference)
-        if abs(phase) < _NEARBY:
-            nearby = total / weights
-    return Tracked(total / weights, nearby, (spread / INSTANTS).sqrt() * exposure.coverage)
 
 
 class EventFusion(nn.Module):

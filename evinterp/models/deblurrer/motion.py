@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from evinterp.models.deblurrer.exposure import INSTANTS, Exposure
 from evinterp.models.layers import Trunk
-from evinterp.ops.blur import KNOTS, PATCH, Patches, extent
+from evinterp.ops.blur import PATCH, Patches, extent, knot_phases
 from evinterp.ops.imaging import (
     enlarge,
     gradient,
@@ -23,7 +23,7 @@ from evinterp.ops.motion_fields import affine_part
 
 
 def _knots(like: Tensor) -> Tensor:
-    return like.new_tensor(KNOTS).view(1, -1, 1, 1, 1)
+    return knot_phases(like.device).view(1, -1, 1, 1, 1)
 
 
 def trajectory_from_neighbours(exposure: Exposure) -> tuple[Tensor, Tensor]:

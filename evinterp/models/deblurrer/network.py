@@ -1,155 +1,13 @@
-"""The deblurrer of Argaw et al.: motion from blur, a sharp middle frame coarse to fine, then any instant.
+"""The deblurrer, after Argaw et al.: motion from blur, a sharp middle frame coarse to fine, then the other instants."""
 
-Each restoring stage is offered corrections worked out from the blur's physics, and chooses among them.
-"""
-
-from dataclasses import dataclass
-from typing import NamedTuple
-
-import torch
 from torch import Tensor, nn
 
-from evinterp.models.deblurrer.event_fusion import EventFusion, Tracked, track_latents
-from evinterp.models.deblurrer.exposure import INSTANTS, Exposure
+from evinterp.models.deblurrer.config import DeblurrerConfig
+from evinterp.models.deblurrer.exposure import Exposure
+from evinterp.models.deblurrer.gated import GatedRestorer
 from evinterp.models.deblurrer.motion import MotionDecoder
-from evinterp.models.layers import Trunk
-from evinterp.ops.blur import Blur, Deconvolver, back_to_middle, extent
-from evinterp.ops.imaging import (
-    enlarge,
-    halve,
-    length,
-    luma,
-    pixel_shuffle,
-    shrink,
-    smooth,
-    smooth_widely,
-    squash,
-    warp,
-)
-
-DAMPINGS = (0.008, 0.06)
-_CANDIDATES = len(DAMPINGS) + 7
-_SCALES = (2, 1, 1)
-
-
-@dataclass(frozen=True)
-class DeblurrerConfig:
-    motion_width: int = 32
-    motion_blocks: int = 2
-    coarse_width: int = 32
-    coarse_blocks: int = 2
-    fine_width: int = 24
-    fine_blocks: int = 2
-    fusion_width: int = 32
-    fusion_blocks: int = 2
-    latent_width: int = 16
-    latent_blocks: int = 1
-
-
-class Restoration(NamedTuple):
-    image: Tensor  # at mid-exposure
-    stages: list[Tensor]  # luma after each stage, coarse to fine
-
-
-class _ScaleFeatures:
-    """All that the stages of one scale share. No gradient flows through it."""
-
-    def __init__(self, exposure: Exposure, trajectory: Tensor, tracked: Tracked, scale: int) -> None:
-        self.blur = Blur(trajectory, scale)
-        self._linear_light: Tensor | None = None
-        self.blurry = shrink(luma(exposure.blurry), scale)
-        self.neighbours, self.coverage = shrink(exposure.neighbours, scale), shrink(exposure.coverage, scale)
-        self.from_events = shrink(torch.cat([tracked.whole, exposure.latents[:, INSTANTS // 2, None]], 1), scale)
-        self.deconvolve = Deconvolver(self.blurry.shape, trajectory, scale)
-        chord = trajectory[:, -1] - trajectory[:, 0]
-        x, y = (chord / (length(chord) + 1)).split(1, 1)
-        unsteadiness = extent(trajectory - smooth_widely(trajectory.flatten(1, 2), 4).view_as(trajectory))
-        grain = smooth_widely(shrink((self.blurry - smooth(self.blurry)).abs(), 4 // scale), 2)
-        # Blur has an axis but no direction, so its angle is doubled.
-        coarse = torch.cat(
-            [x * x - y * y, 2 * x * y, squash(extent(trajectory), 8), squash(unsteadiness, 1), squash(grain, 0.004)], 1
-        )
-        self.context = [
-            enlarge(coarse, 2 // scale),
-            squash(shrink(tracked.spread, 2 * scale), 0.03),
-            halve(self.coverage),
-            exposure.known.mean(1, keepdim=True),
-            exposure.threshold * 3,
-        ]
-
-    def candidates(self, sharp: Tensor) -> tuple[Tensor, Tensor]:
-        """Changes that might improve `sharp`, and its re-blurring error."""
-        plain = self.blur(sharp)
-        error = self.blurry - plain
-        # A camera that adds up linear light records more than the plain mean; how much hardly varies by stage.
-        if self._linear_light is None:
-            (self._linear_light,) = self.deconvolve(plain - self.blur(sharp * sharp).sqrt(), DAMPINGS[-1])
-        others = [
-            (self.from_events - sharp) * self.coverage,
-            self.neighbours - sharp,
-            self.blurry - sharp,
-            smooth(sharp) - sharp,
-        ]
-        return torch.cat([*self.deconvolve(error, *DAMPINGS), self._linear_light, *others], 1), error
-
-
-class Restorer(nn.Module):
-    """One step towards the sharp luma."""
-
-    def __init__(self, width: int, blocks: int, extra_gates: int = 0) -> None:
-        super().__init__()
-        self.trunk = Trunk(
-            _CANDIDATES + 2, width, blocks, 4 + _CANDIDATES + extra_gates, stride=2, context=9 + 2 * _CANDIDATES
-        )
-
-    def forward(self, inputs: _ScaleFeatures, sharp: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.no_grad():
-            candidates, error = inputs.candidates(sharp.clamp(0, 1))
-            features = [(candidates * 12).clamp_(-4, 4), (error * 40).clamp_(-4, 4), sharp * 2 - 1]
-            sizes = halve(candidates.abs())
-            context = [*inputs.context, squash(sizes, 0.04), squash(smooth_widely(sizes, 8), 0.02)]
-        output = self.trunk(features, context)
-        gates = enlarge(output[:, 4:], 2) / 2
-        change = (
-            (gates[:, :_CANDIDATES] * candidates).sum(1, keepdim=True)
-            + 0.3 * candidates[:, 1:2]
-            + 0.3 * candidates[:, 3:4]
-        )
-        return sharp + change + 0.04 * pixel_shuffle(output[:, :4]), gates[:, _CANDIDATES:]
-
-
-class LatentSynthesis(nn.Module):
-    """Another instant of the exposure: the sharp frame warped there, corrected by that instant's events."""
-
-    def __init__(self, width: int, blocks: int) -> None:
-        super().__init__()
-        self.trunk = Trunk(4, width, blocks, 7, stride=2, context=4)
-
-    def forward(self, exposure: Exposure, trajectory: Tensor, sharp: Tensor, phase: Tensor) -> Tensor:
-        flow = back_to_middle(trajectory, phase)
-        warped = warp(sharp, enlarge(flow, 4))
-        own = luma(warped)
-        nearness = (
-            1 - ((phase + 0.5) * (INSTANTS - 1) - torch.arange(INSTANTS, device=phase.device).view(1, -1, 1, 1)).abs()
-        )
-        event_residual = ((exposure.latents * nearness.clamp(min=0)).sum(1, keepdim=True) - own) * exposure.coverage
-        candidates = torch.cat([event_residual, luma(exposure.blurry) - own, smooth(own) - own], 1)
-        flow_high_pass = length(flow - smooth_widely(flow, 2))
-        context = [
-            enlarge(squash(torch.cat([length(flow) / 4, flow_high_pass], 1), 1), 2),
-            halve(exposure.coverage),
-            exposure.threshold * 3,
-        ]
-        output = self.trunk([(candidates * 12).clamp(-4, 4), (smooth(event_residual.abs()) * 20).clamp(max=4)], context)
-        change = (enlarge(output[:, 4:], 2) * candidates).sum(1, keepdim=True) / 2 + 0.04 * pixel_shuffle(output[:, :4])
-        return warped + change * (phase.abs() * 6).clamp(max=1) * enlarge(motion_mask(exposure, trajectory), 4)
-
-
-def motion_mask(exposure: Exposure, trajectory: Tensor) -> Tensor:
-    """0 where nothing moved or changed during the exposure, at quarter size. Such parts are left as they are."""
-    ends = shrink(exposure.latents[:, :: INSTANTS - 1], 4)
-    activity = smooth((ends[:, :1] - ends[:, 1:]).abs()) * shrink(exposure.coverage, 4)
-    return torch.maximum(smooth(extent(trajectory)) - 0.7, activity * 50 - 0.5).clamp(0, 1)
+from evinterp.models.deblurrer.restoration import Restoration
+from evinterp.models.deblurrer.unrolled import UnrolledRestorer
 
 
 class Deblurrer(nn.Module):
@@ -157,40 +15,12 @@ class Deblurrer(nn.Module):
         super().__init__()
         self.config = config
         self.motion = MotionDecoder(config.motion_width, config.motion_blocks)
-        self.coarse = Restorer(config.coarse_width, config.coarse_blocks, extra_gates=len(DAMPINGS) + 1)
-        self.fine = nn.ModuleList(Restorer(config.fine_width, config.fine_blocks) for _ in _SCALES[1:])
-        self.fusion = EventFusion(config.fusion_width, config.fusion_blocks)
-        self.latent = LatentSynthesis(config.latent_width, config.latent_blocks)
+        self.restorer = UnrolledRestorer(config) if config.unet_blocks else GatedRestorer(config)
 
     def forward(self, exposure: Exposure, trajectory: Tensor) -> Restoration:
-        """The sharp frame at mid-exposure, for the trajectory that `self.motion` decoded."""
-        with torch.no_grad():
-            trajectory = trajectory.detach()
-            tracked = track_latents(exposure, trajectory)
-            coarse, fine = (
-                _ScaleFeatures(exposure, trajectory, tracked, 2),
-                _ScaleFeatures(exposure, trajectory, tracked, 1),
-            )
-        start = torch.lerp(fine.blurry, tracked.whole, 0.7 * exposure.coverage)
-        sharp, colour_gates = self.coarse(coarse, halve(start))
-        stages = [sharp]
-        sharp = start + enlarge(sharp - halve(start), 2)
-        for stage in self.fine:
-            sharp, _ = stage(fine, sharp)
-            stages.append(sharp)
-        if exposure.coverage.any():
-            sharp = self.fusion(exposure, trajectory, fine.blur, tracked, sharp)
-            stages.append(sharp)
-        change = sharp - fine.blurry
-        if exposure.blurry.shape[1] > 1:
-            change = change + enlarge(self._colour_change(exposure, coarse, stages[0], colour_gates), 2)
-        return Restoration(exposure.blurry + change * enlarge(motion_mask(exposure, trajectory), 4), stages)
+        """The sharp frame at mid-exposure, from the trajectory that `self.motion` decoded."""
+        return self.restorer(exposure, trajectory)
 
-    @staticmethod
-    def _colour_change(exposure: Exposure, inputs: _ScaleFeatures, sharp: Tensor, gates: Tensor) -> Tensor:
-        """Colour differences are deblurred once, at half size, which is all that most video holds of them."""
-        with torch.no_grad():
-            colour = halve(exposure.blurry) - inputs.blurry
-            candidates = inputs.deconvolve(colour - inputs.blur(colour), *DAMPINGS)
-            candidates.append(colour * (sharp - inputs.blurry) / (inputs.blurry + 0.1))
-        return ((gates[:, :, None] + 0.2) * torch.stack(candidates, 1)).sum(1)
+    def knot_corrections(self, exposure: Exposure, trajectory: Tensor, sharp: Tensor) -> Tensor:
+        """What the luma at each knot has that the sharp frame, carried there, lacks."""
+        return self.restorer.knot_corrections(exposure, trajectory, sharp)

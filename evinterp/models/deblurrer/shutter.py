@@ -7,6 +7,7 @@ shake between frames, so a small network weighs how well each pattern fits each 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache, reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -15,13 +16,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evinterp.ops.blur import PATCH, cepstra, log_power
-from evinterp.ops.imaging import length, luma, pixel_grid, sample, smooth, smooth_widely, squash
+from evinterp.ops.imaging import length, luma, pad, pixel_grid, sample, smooth, smooth_widely, squash
 from evinterp.ops.matching import FLOW_SCALE
 
 SHARES = torch.linspace(0, 1, 21)
 SHORTEST_SHARE = 0.18  # anything shorter is left alone, as sharp
 _LIKELY_SHARP = 0.35  # deblurring a sharp clip does more harm than leaving a faint blur
-_MOST_PATCHES = 96
+_MOST_PATCHES = 32
 _SLOWEST = 1.5  # pixels a period
 _FLOORS = (0.02, 0.15)  # noise and imperfect flow fill a blur's spectral zeros to about this power
 _GRID = list(
@@ -104,11 +105,26 @@ class _Band:
         return [squash((misfit[:, :1] / misfit).log(), 0.1) for misfit in misfits]
 
 
+@lru_cache
+def _band(device: torch.device) -> _Band:
+    with torch.inference_mode(False):
+        return _Band(device)
+
+
+def _least(image: Tensor, reach: int) -> Tensor:
+    """Of each pixel and the eight that are `reach` away. On a CPU, this is many times quicker than pooling."""
+    image = pad(image, reach)
+    for axis in 2, 3:
+        parts = [image.narrow(axis, step * reach, image.shape[axis] - 2 * reach) for step in range(3)]
+        image = reduce(torch.minimum, parts)
+    return image
+
+
 def _dips(spectra: Tensor, velocity: Tensor) -> list[Tensor]:
     """The cepstrum at each blur's end-to-end vector, and its least values near there."""
     exact = cepstra(spectra)[:, None]
     lags = (velocity[:, :, None] * SHARES.to(velocity))[:, :, None]
-    lowest = [-F.max_pool2d(-exact, side, 1, side // 2) for side in (3, 7)]
+    lowest = [near := _least(exact, 1), _least(near, 2)]
     values = sample(torch.cat([exact, *lowest], 1), lags + PATCH // 2, "zeros")[:, :, 0]
     return list(squash(values, 0.08).unbind(1))
 
@@ -121,7 +137,7 @@ def shutter_features(before: Moving | None, frame: Moving, after: Moving | None)
     texture = _at(F.avg_pool2d((luma(frame.image) - smooth_widely(luma(frame.image), 2)).abs(), FLOW_SCALE), centres)
     moving = _motion(frame, centres)[0].norm(dim=1) > _SLOWEST
     chosen = (texture[:, 0] + moving).topk(min(_MOST_PATCHES, (2 * len(centres) + 2) // 3)).indices
-    centres, band = centres[chosen], _Band(device)
+    centres, band = centres[chosen], _band(device)
     spectra, (velocity, acceleration) = _spectra(frame.image, centres), _motion(frame, centres)
     speed, direction = velocity.norm(dim=1, keepdim=True), F.normalize(velocity)
     own, blurs = _aligned(spectra, direction), [band.blur(velocity, floor) for floor in _FLOORS]

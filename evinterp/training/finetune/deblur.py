@@ -29,6 +29,7 @@ from evinterp.training.loop import Scores
 from evinterp.training.losses import frame_loss, psnr
 from evinterp.training.pool import Pool
 from evinterp.training.pretrain import deblur_scenes
+from evinterp.training.pretrain.deblur_examples import Example, film
 from evinterp.training.pretrain.material import FOOTAGE_STEPS
 from evinterp.training.pretrain.task import VALIDATION_SEED, SimulatedTask
 
@@ -48,18 +49,16 @@ class SharpVideoTuning:
         ]
 
     @staticmethod
-    def _film(rng: Rng, part: Part, first: int) -> list[deblur_scenes.Example]:
-        frames, side = part.recording.frames, SIDE + deblur_scenes.SLACK + 32
+    def _film(rng: Rng, part: Part, first: int) -> list[Example]:
+        frames, side = part.recording.frames, SIDE + 32
         ends = [part.images(index, index + 1)[0] for index in (first + 12, first + 20)]
         (window,) = draw_windows(rng, ends[0], ends[1], min(side, *ends[0].shape[2:]), 1)
         clip = [
             window.crop(to_tensor(image, part.device))[0].expand(3, -1, -1)
             for image in frames.read(first, first + CLIP_FRAMES)
         ]
-        scene = FootageScene(
-            rng, (torch.stack(clip) * 255).round().byte().cpu(), SIDE + deblur_scenes.SLACK, FOOTAGE_STEPS
-        )
-        return deblur_scenes.film(rng, scene, SIDE)
+        scene = FootageScene(rng, (torch.stack(clip) * 255).round().byte().cpu(), SIDE, FOOTAGE_STEPS)
+        return film(rng, scene)
 
     def loss(self, network: Deblurrer) -> Tensor:
         batch = deblur_scenes.make_batch(self._rng, self._pool.draw(3))
@@ -69,7 +68,7 @@ class SharpVideoTuning:
         return {name: float(values.mean()) for name, values in deblur_scenes.score(network, self._held_out).items()}
 
     def comparison(self, network: Deblurrer) -> tuple[Tensor, Tensor]:
-        batch = default_collate([deblur_scenes.without_events(each) for each in self._held_out[:4]])
+        batch = deblur_scenes.without_events(default_collate(self._held_out[:4]))
         return network(batch.exposure, network.motion(batch.exposure)).image, batch.sharp
 
 
@@ -91,7 +90,7 @@ class ReblurTuning:
         assert frames.exposures_us is not None
         runtime, wanted = Runtime(part.device), range(first + 1, first + 2)
         exposures = Exposures(part.recording, frames.exposures_us, part.events)
-        (around,) = exposures.neighbourhoods(match(decode(frames, wanted, runtime, 1), runtime), wanted, runtime)
+        (around,) = exposures.neighbourhoods(match(decode(frames, wanted, runtime, 2), runtime), wanted, runtime)
         whole = exposures.of(around)
         windows = draw_windows(rng, whole.blurry, whole.latents[:, :1], self._side, CROPS)
         crops = (whole._replace(blurry=whole.blurry.expand(1, 3, -1, -1)).crop(*window) for window in windows)
@@ -99,9 +98,8 @@ class ReblurTuning:
 
     @staticmethod
     def _round_trip(network: Deblurrer, batch: Exposure) -> tuple[Tensor, Tensor]:
-        trajectory = network.motion(batch).detach()
-        sharp = network(batch, trajectory).image
-        return sharp, Blur(trajectory)(sharp)
+        result = network(batch, network.motion(batch))
+        return result.image, Blur(result.trajectory.detach())(result.image)
 
     def loss(self, network: Deblurrer) -> Tensor:
         batch = default_collate(self._pool.draw(2))

@@ -1,121 +1,74 @@
-"""Simulated examples for the deblurrer, and its supervised loss on them."""
-
-from typing import NamedTuple
+"""The deblurrer's recipe: batches of simulated examples, and its supervised loss on them."""
 
 import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from evinterp.models.deblurrer.exposure import PHASES, Exposure, double_integral, frames_only
+from evinterp.models.deblurrer.exposure import Exposure
 from evinterp.models.deblurrer.network import Deblurrer
-from evinterp.ops.blur import KNOTS, even_phases
-from evinterp.ops.event_maps import CONTEXT, event_maps
-from evinterp.ops.imaging import halve, luma, shrink
-from evinterp.ops.matching import FLOW_SCALE, dense_flow
-from evinterp.ops.response import fit_response
-from evinterp.simulation.camera import Camera
-from evinterp.simulation.rig import observe
+from evinterp.models.deblurrer.reblurring import BRIGHTEST
+from evinterp.models.deblurrer.restoration import at_knots
+from evinterp.ops.imaging import luma, shrink
 from evinterp.simulation.rng import Rng
-from evinterp.simulation.scene import Scene
 from evinterp.training.losses import flow_loss, frame_loss, psnr
-from evinterp.training.pretrain.material import Material
+from evinterp.training.pretrain.deblur_examples import Example, make_examples
 
-SLACK = 32  # scenes are this much larger than an example, for better flow and a choice of crops
-CROPS_PER_SCENE = 4
-BORDER = 6  # blur near the edge comes from outside the picture, and is not scored
-MIDDLE = 0.5  # a scene's time at mid-exposure
+__all__ = ["make_batch", "make_examples", "score", "supervised_loss"]
 
-
-class Example(NamedTuple):
-    exposure: Exposure
-    sharp: Tensor  # at mid-exposure
-    phase: Tensor
-    latent: Tensor  # at `phase`
-    trajectory: Tensor
-    has_trajectory: Tensor
-
-
-def make_examples(rng: Rng, material: Material, size: int) -> list[Example]:
-    return film(rng, material.scene(rng, size + SLACK, footage_share=0.15, speeds=(4, 40), shimmer=0.35), size)
-
-
-def film(rng: Rng, scene: Scene, size: int) -> list[Example]:
-    """Blurs a scene of `size + SLACK` pixels with a random camera, and crops it in several ways."""
-    shutter = 1.0 if rng.chance(0.3) else rng.uniform(0.3, 1) if rng.chance(0.9) else rng.uniform(0, 0.3)
-    camera, count = Camera.draw(rng), rng.choice([7, 11, 15, 15, 19])
-    phases = even_phases(count, rng.device)
-    margins = torch.cat([phases[:1] - CONTEXT, phases, phases[-1:] + CONTEXT])
-    instants = scene.render(MIDDLE + margins * shutter)
-    around = [camera.expose(scene.render(MIDDLE + side + even_phases(7, rng.device) * shutter)) for side in (-1, 1)]
-    blurry, *neighbours = camera.develop(rng, torch.stack([camera.expose(instants[1:-1]), *around])).split(1)
-    missing = rng.choice([0, 1]) if rng.chance(0.25) else None
-    sides = [None if side == missing else (image, dense_flow(blurry, image)) for side, image in enumerate(neighbours)]
-    believed = min(shutter * (1 + rng.gauss(0, 0.07) * rng.chance(0.6)), 1)
-    exposure = _add_events(rng, frames_only(blurry, sides, believed), instants, margins.tolist())
-    motion = scene.motion(phases.new_full((len(KNOTS),), MIDDLE), MIDDLE + phases.new_tensor(KNOTS) * shutter)
-    flows = motion.flows if motion else None
-    trajectory = torch.zeros_like(exposure.event_trajectory[0]) if flows is None else flows.flatten(0, 1)
-    examples = []
-    for _ in range(CROPS_PER_SCENE):
-        top, left = (FLOW_SCALE * rng.randint(0, SLACK // FLOW_SCALE) for _ in range(2))
-        other = rng.choice([index for index in range(count) if index != count // 2])
-        sharp, latent = instants[[1 + count // 2, 1 + other], :, top : top + size, left : left + size].clamp(max=1)
-        cropped = Exposure(*(plane[0] for plane in exposure.crop(top, left, size, size)))
-        part = trajectory[:, top // FLOW_SCALE :, left // FLOW_SCALE :][:, : size // FLOW_SCALE, : size // FLOW_SCALE]
-        examples.append(
-            Example(cropped, sharp, phases[other].view(1, 1, 1), latent, part, trajectory.new_tensor(flows is not None))
-        )
-    return examples
-
-
-def _add_events(rng: Rng, exposure: Exposure, instants: Tensor, times: list[float]) -> Exposure:
-    events, view = observe(rng, instants, times, one_sensor=0.7)
-    maps = event_maps([events], PHASES, view)
-    # In use, the response is fitted to neighbouring exposures; this spares simulating their events.
-    start, end = (halve(luma(instants[index, None]).clamp(max=1)) for index in (1, -2))
-    response = fit_response(start, end, maps.rows(-1, None).since(maps.rows(0, 1)).each(halve), halve(view.coverage))
-    response = response._replace(threshold=response.threshold * rng.gauss(1, 0.03))
-    return exposure.with_events(
-        double_integral(luma(exposure.blurry), response.change(maps).transpose(0, 1), response),
-        maps.timing()[PHASES.index(0), None],
-        view.coverage,
-        response.threshold,
-    )
-
-
-def without_events(example: Example) -> Example:
-    return example._replace(exposure=example.exposure.without_events())
+_VECTORS = "flows", "event_trajectory", "outer_flows", "trajectory"
 
 
 def make_batch(rng: Rng, examples: list[Example]) -> Example:
-    batch = default_collate(examples if rng.chance(0.55) else [without_events(each) for each in examples])
-    if rng.chance(0.12):
-        grey = batch.exposure._replace(blurry=luma(batch.exposure.blurry))
-        batch = batch._replace(exposure=grey, sharp=luma(batch.sharp), latent=luma(batch.latent))
-    return batch
+    """Mirrored or transposed at random. Some examples lose their colour or their events."""
+    batch: Example = default_collate(examples)
+    exposure, turns = batch.exposure, [rng.chance(0.5) for _ in range(3)]
+    kept, grey = (rng.uniforms(2, len(examples), 1, 1, 1) < 0.9).float()
+    exposure = exposure.keeping_events(kept)._replace(blurry=torch.lerp(luma(exposure.blurry), exposure.blurry, grey))
+    batch = batch._replace(sharp=torch.lerp(luma(batch.sharp), batch.sharp, grey))
+    return batch._replace(
+        exposure=Exposure(*(_turned(name, plane, *turns) for name, plane in exposure._asdict().items())),
+        **{name: _turned(name, getattr(batch, name), *turns) for name in ("sharp", "knots", "trajectory")},
+    )
 
 
-def _inner(image: Tensor, scale: int = 1) -> Tensor:
-    return image[..., BORDER // scale : -BORDER // scale, BORDER // scale : -BORDER // scale]
+def _turned(name: str, plane: Tensor, across: bool, down: bool, transposed: bool) -> Tensor:
+    plane = plane.flip([3] * across + [2] * down)
+    if name in _VECTORS:
+        parts = [plane[:, 0::2] * (1 - 2 * across), plane[:, 1::2] * (1 - 2 * down)]
+        plane = torch.stack(parts[::-1] if transposed else parts, 2).flatten(1, 2)
+    return plane.mT.contiguous() if transposed else plane
+
+
+def without_events(batch: Example) -> Example:
+    return batch._replace(exposure=batch.exposure.keeping_events(torch.zeros_like(batch.gamma)))
+
+
+def _clipped_loss(image: Tensor, truth: Tensor) -> Tensor:
+    """Where the truth is clipped, anything brighter than white is right."""
+    return frame_loss(torch.where(truth < 1, image, image.clamp(max=1)), truth.clamp(max=1))
 
 
 def supervised_loss(network: Deblurrer, batch: Example) -> Tensor:
     trajectory = network.motion(batch.exposure)
     result = network(batch.exposure, trajectory)
-    latent = network.latent(batch.exposure, trajectory.detach(), result.image.detach(), batch.phase)
-    loss = frame_loss(_inner(result.image), _inner(batch.sharp)) + 0.3 * frame_loss(
-        _inner(latent), _inner(batch.latent)
-    )
-    for stage in result.stages[:-1]:
-        scale = batch.sharp.shape[-1] // stage.shape[-1]
-        loss = loss + 0.3 * frame_loss(_inner(stage, scale), _inner(shrink(luma(batch.sharp), scale), scale))
-    return (loss + flow_loss(trajectory.flatten(1, 2), batch.trajectory) * batch.has_trajectory).mean()
+    sharp, last = result.image.detach().clamp(0, 1), result.trajectory.detach()
+    knots = at_knots(luma(sharp), last) + network.knot_corrections(batch.exposure, last, sharp)
+    loss = _clipped_loss(result.image, batch.sharp) + 0.5 * frame_loss(knots, batch.knots)
+    # Drafts are blurred again, for which a highlight's true brightness matters. It is too uncertain to count in full.
+    bright = batch.sharp.clamp(max=BRIGHTEST)
+    for draft in result.drafts:
+        truth = shrink(bright if draft.shape[1] > 1 else luma(bright), bright.shape[-1] // draft.shape[-1])
+        loss = loss + 0.2 * frame_loss(draft, truth, torch.where(truth < 1, 1, 0.05))
+    for each in trajectory, *result.trajectories:
+        loss = loss + 0.2 * flow_loss(each.flatten(1, 2), batch.trajectory) * batch.has_trajectory
+    for gamma in result.gammas:
+        loss = loss + 0.05 * (gamma - batch.gamma).square().mean((1, 2, 3))
+    return loss.mean()
 
 
 def score(network: Deblurrer, examples: list[Example]) -> dict[str, Tensor]:
-    """PSNR of each sharp middle frame, with and without its events."""
-    scores = {}
-    for name, each in ("events", examples), ("frames only", [without_events(example) for example in examples]):
-        batch = default_collate(each)
-        scores[name] = psnr(_inner(network(batch.exposure, network.motion(batch.exposure)).image), _inner(batch.sharp))
+    """PSNR of each sharp middle frame, with any events that it has and without."""
+    batch, scores = default_collate(examples), {}
+    for name, each in ("events", batch), ("frames only", without_events(batch)):
+        scores[name] = psnr(network(each.exposure, network.motion(each.exposure)).image, each.sharp.clamp(max=1))
     return scores

@@ -1,9 +1,7 @@
 """Simulated examples for the shutter reader, and its loss on them."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
@@ -15,14 +13,9 @@ from evinterp.models.deblurrer.shutter import (
     likeliest_share,
     shutter_features,
 )
-from evinterp.ops.blur import even_phases
-from evinterp.ops.matching import dense_flow
-from evinterp.simulation.camera import Camera
 from evinterp.simulation.rng import Rng
-from evinterp.simulation.scene import LayeredScene
+from evinterp.training.pretrain.blurry_clips import FRAMES, draw_shutters, film_clip, flow_between, layered_scene
 from evinterp.training.pretrain.material import Material
-
-FRAMES = 5
 
 
 class Example(NamedTuple):
@@ -31,23 +24,29 @@ class Example(NamedTuple):
 
 
 def make_examples(rng: Rng, material: Material, size: int) -> list[Example]:
-    """Footage is not used, since it has blur of its own."""
-    scene, camera = LayeredScene(rng, material.photos, size, (4, 36)), Camera.draw(rng)
-    share = rng.uniform(0, 1) if rng.chance(0.6) else rng.choice([0, 0, 0.5, 1, 1])
-    phases = even_phases(1 + round(share * rng.choice([6, 6, 10, 14])), rng.device) * share
-    exposed = torch.stack([camera.expose(scene.render(index - 1.5 + phases)) for index in range(FRAMES)])
-    images = camera.develop(rng, exposed).split(1)
-    forward = [*(dense_flow(a, b) for a, b in pairwise(images)), None]
-    backward = [None, *(dense_flow(b, a) for a, b in pairwise(images))]
-    frames = [Moving(*each) for each in zip(images, backward, forward, strict=True)]
-    inputs = [shutter_features(*frames[first : first + 3]) for first in range(FRAMES - 2)]
-    return [Example(ShutterFeatures.join(inputs), exposed.new_tensor(share))]
+    """One for each of three frames. Footage is not used, since it has blur of its own."""
+    scene = layered_scene(rng, material, size, heavy_share=0.1, soft_share=0.25)
+    shutters = draw_shutters(rng, rng.uniform(0, 1) if rng.chance(0.65) else rng.choice([0, 0, 0, 0.5, 1, 1]))
+    ghosted, count = rng.chance(0.2), rng.choice([5, 7, 7])
+    clip = film_clip(rng, scene, shutters, [count] * FRAMES if ghosted else [5] * FRAMES, ghosted)
+    forward = [*(flow_between(rng, scene, clip, index, index + 1, True) for index in range(FRAMES - 1)), None]
+    backward = [None, *(flow_between(rng, scene, clip, index + 1, index, True) for index in range(FRAMES - 1))]
+    frames: list[Moving] = [Moving(*each) for each in zip(clip.frames, backward, forward, strict=True)]
+
+    def example(index: int) -> Example:
+        before, frame, after = frames[index - 1 : index + 2]
+        if rng.chance(0.15):  # the first or the last of a shot
+            trio = (None, frame._replace(backward=None), after), (before, frame._replace(forward=None), None)
+            return Example(shutter_features(*rng.choice(trio)), frame.image.new_tensor(shutters[index]))
+        return Example(shutter_features(before, frame, after), frame.image.new_tensor(shutters[index]))
+
+    return [example(index) for index in range(1, FRAMES - 1)]
 
 
 def make_batch(rng: Rng, examples: list[Example]) -> Example:
     """Some patches are left out each time, so that no scene is learned by heart."""
     batch = default_collate(examples)
-    moving = batch.inputs.moving & (rng.uniforms(*batch.inputs.moving.shape) < 0.7)
+    moving = batch.inputs.moving & (rng.uniforms(*batch.inputs.moving.shape) < 0.85)
     return batch._replace(inputs=batch.inputs._replace(moving=moving))
 
 

@@ -41,7 +41,7 @@ class SimulatedTask:
         self.replayable = name in _REPLAYABLE
         scenes = MadeAhead(make, rng.randrange(2**31), workers, rng.device)
         capacity = max((16 if workers else 4) * batch, POOL_PIXELS // size**2)
-        self._pool = Pool(scenes.__next__, rng, reuse, capacity, scenes.ready)
+        self._pool = Pool(scenes.__next__, rng, reuse, capacity, scenes.ready if self.replayable else lambda: True)
         self._held_out: list[Any] = []
 
     def draw(self) -> Any:
