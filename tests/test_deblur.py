@@ -12,7 +12,7 @@ from evinterp.inference.networks import Networks
 from evinterp.inference.shutter import measure_shutter
 from evinterp.inference.tiles import Budget
 from evinterp.media import Events
-from evinterp.models.deblurrer.exposure import frames_only
+from evinterp.models.deblurrer.exposure import Side, frames_only
 from evinterp.models.deblurrer.motion import affine_part, settle_direction
 from evinterp.models.deblurrer.shutter import ShutterReader
 from evinterp.ops.blur import KNOTS
@@ -118,7 +118,7 @@ def test_motion_neither_reverses_nor_jumps(direction, shutter):
 
 def test_the_flow_rule_reverses_a_backward_path():
     image, flow = torch.zeros(1, 1, 16, 16), torch.ones(1, 2, 4, 4) * 5
-    exposure = frames_only(image, [(image, -flow), (image, flow)], 1.0)
+    exposure = frames_only(image, [Side(image, -flow, 1), Side(image, flow, 1)], 1.0)
     forward = flow[:, None] * torch.tensor(KNOTS).view(1, 4, 1, 1, 1)
     assert torch.equal(settle_direction(forward, exposure), forward) and torch.equal(
         settle_direction(forward.flip(1), exposure), forward

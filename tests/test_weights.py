@@ -31,12 +31,16 @@ ADDED_INPUTS = [
 OPTIONAL_STAGES = dict.fromkeys(("matcher", "layer", "search", "edge"), 4) | dict.fromkeys(
     ("update", "chain", "pyramid"), 5
 )
-ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3, "encoder": 5} | OPTIONAL_STAGES
+ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3, "encoder": 5, "unet": 5} | OPTIONAL_STAGES
 
 
 def with_old_names(values):
     renamed = {key.replace("trajectory", "path").replace("_blocks", "_pairs"): value for key, value in values.items()}
     return {key.replace(".blocks.", "."): value for key, value in renamed.items()}
+
+
+def unnested(network):
+    return {key.removeprefix("restorer."): value for key, value in network.state_dict().items()}
 
 
 def save_old(name, version, leave_out=None, narrow=None):
@@ -45,9 +49,9 @@ def save_old(name, version, leave_out=None, narrow=None):
     def known(key, additions):
         return not any(key.startswith(start) and since > version for start, since in additions.items())
 
-    absent = {f"{stage}_blocks": 0 for stage in OPTIONAL_STAGES if name == "slowmo"}
+    absent = {f"{stage}_blocks": 0 for stage in (OPTIONAL_STAGES if name == "slowmo" else ["unet"])}
     network, stored = randomised(new_network(name, **absent)), {}
-    for key, value in network.state_dict().items():
+    for key, value in unnested(network).items():
         added = sum(count for since, layer, count in ADDED_INPUTS if layer == key and since > version)
         if known(key, ADDED_STAGES) and key != leave_out:
             stored[key] = value[:, :-added].contiguous() if added else value
@@ -84,7 +88,7 @@ def test_constant_inputs_count_as_whole_planes():
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_earlier_formats_open_whole(name, version):
     stored = save_old(name, version)
-    for key, value in load_network(find_weights(name, [Path("old.safetensors")]), CPU).state_dict().items():
+    for key, value in unnested(load_network(find_weights(name, [Path("old.safetensors")]), CPU)).items():
         if key in stored:
             assert torch.equal(value[tuple(map(slice, stored[key].shape))], stored[key])
             assert value.count_nonzero() == stored[key].count_nonzero()
