@@ -38,7 +38,10 @@ class Optimizer:
                 outer[rate_scale].append(value)
         self._momenta = [torch.zeros_like(value) for value in self._inner]
         self._group_rate_scales = list(outer)
-        groups, capturable = [{"params": values} for values in outer.values()], has_graphs(self._inner[0].device)
+        groups, capturable = (
+            [{"params": values} for values in outer.values()],
+            has_graphs(next(network.parameters()).device),
+        )
         self._adam = torch.optim.Adam(groups, betas=(0.9, 0.98), capturable=capturable)
 
     @torch.no_grad()
