@@ -47,7 +47,7 @@ for command in (
 ):
     app.command("eval" if command is evaluate.evaluate else None, cls=GroupedCommand)(guarded(_loaded_first(command)))
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_TOP_PAD = -1, -3, -2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_TOP_PAD, _M_ARENA_MAX = -1, -3, -2, -8
 
 
 def _show_version(asked: bool) -> None:
@@ -72,6 +72,7 @@ def _keep_freed_memory() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, 30 * 2**20)  # a 4K plane is larger, and would fragment the heap
         libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
         libc.mallopt(_M_TOP_PAD, 64 * 2**20)
+        libc.mallopt(_M_ARENA_MAX, 1)  # with a heap for each thread, none could reuse what another freed
 
 
 def main() -> None:

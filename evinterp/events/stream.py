@@ -15,7 +15,7 @@ from evinterp.events.survey import Survey
 from evinterp.media import LONGEST_SIDE, Events, check_size
 
 MOST_DISORDER_US = 1_000_000
-CACHED_EVENTS = 2**21
+CACHED_EVENTS = 2**22
 _WRAP_US = 2**32
 
 

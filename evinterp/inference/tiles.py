@@ -26,7 +26,7 @@ class Budget:
     @classmethod
     def of(cls, device: torch.device) -> "Budget":
         # A CPU is quickest on what fits its cache; a GPU, on as much as it can be given.
-        return cls(9_000_000, 8_000_000, 32_000_000) if device.type == "cuda" else cls(2_200_000, 300_000, 16_000_000)
+        return cls(9_000_000, 8_000_000, 32_000_000) if device.type == "cuda" else cls(2_200_000, 300_000, 5_000_000)
 
     @property
     def is_least(self) -> bool:
