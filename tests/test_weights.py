@@ -27,6 +27,7 @@ ADDED_INPUTS = [
     *((2, f"{stage}.trunk.context.weight", 9) for stage in ("coarse", "fine.0", "fine.1")),
     (2, "synthesis.trunk.context.weight", 3),
     (4, "refiner.trunk.context.weight", 3),
+    (5, "motion.trunk.entry.weight", 2),
 ]
 OPTIONAL_STAGES = dict.fromkeys(("matcher", "layer", "search", "edge"), 4) | dict.fromkeys(
     ("update", "chain", "pyramid"), 5

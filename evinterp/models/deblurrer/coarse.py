@@ -36,7 +36,7 @@ from evinterp.ops.matching import lucas_kanade
 MEMORY = 16  # channels that each step hands to the next
 USUAL_GAMMA = 1.8
 _OTHER_LENGTHS = (0.72, 1.25)  # of the blur; what these restore shows whether its length is right
-_CANDIDATES, _EVENT_CANDIDATES, _OPTIONS = 10, 2, 7
+_CANDIDATES, _EVENT_CANDIDATES, _OPTIONS = 10, 2, 8
 _OUTPUTS = [12, _CANDIDATES + _EVENT_CANDIDATES + 2, _OPTIONS, 8, 1, MEMORY]
 
 
@@ -98,7 +98,8 @@ class _Features:
         predicted = expose(SteppedBlur(torch.cat(others), 2), sharp, gamma)
         # Flow between differently blurred frames is rough. Against a prediction with its own blur, it can be refined.
         sides = predicted[:2].flatten(0, 1)
-        self.shifts = lucas_kanade(sides, (sides - inputs.neighbours) * inputs.visible.flatten(0, 1))[0][:, 1, 0] * 2
+        misfit = (sides - warp(inputs.neighbours, enlarge(estimate.shifts / 2, 2))) * inputs.visible.flatten(0, 1)
+        self.shifts = estimate.shifts + lucas_kanade(sides, misfit)[0][:, 1, 0] * 2
         neighbours = warp(inputs.neighbours, enlarge(self.shifts / 2, 2)).unflatten(0, (2, batch))
         errors = torch.cat(
             [luma(error)[None], (neighbours - predicted[:2]) * inputs.visible, inputs.blurry - predicted[2:]]
@@ -111,6 +112,8 @@ class _Features:
         turned = torch.stack([-trajectory[:, :, 1], trajectory[:, :, 0]], 2)
         options = [trajectory / 2, turned / 4, inputs.jerk, inputs.bent, broad - trajectory]
         options.append(inputs.straight + inputs.bent - trajectory)
+        realigned = inputs.exposure._replace(flows=torch.cat(self.shifts.chunk(2), 1))
+        options.append(torch.add(*trajectory_from_neighbours(realigned)))
         self.from_events = sharp.new_zeros(batch, _EVENT_CANDIDATES, 1, 1)
         if inputs.events:
             self.from_events = (torch.cat([inputs.latents[:, 2:3], inputs.tracked], 1) - sharp) * inputs.coverage
@@ -147,7 +150,7 @@ class _Features:
 class CoarseStep(nn.Module):
     def __init__(self, width: int, blocks: int, level_blocks: int) -> None:
         super().__init__()
-        inputs, context = _CANDIDATES + _EVENT_CANDIDATES + 8, 35 + MEMORY
+        inputs, context = _CANDIDATES + _EVENT_CANDIDATES + 8, 36 + MEMORY
         self.unet = UNet(inputs, context, sum(_OUTPUTS), width, blocks, level_blocks)
 
     def forward(self, inputs: CoarseInputs, estimate: Estimate) -> Estimate:

@@ -69,7 +69,7 @@ def read_blur(blurry: Tensor, chord: Tensor) -> tuple[Tensor, Tensor]:
 class MotionDecoder(nn.Module):
     def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
-        self.trunk = Trunk(24, width, blocks, 14, stride=2)
+        self.trunk = Trunk(26, width, blocks, 14, stride=2)
 
     def forward(self, exposure: Exposure) -> Tensor:
         """The trajectory, at quarter size."""
@@ -99,6 +99,7 @@ class MotionDecoder(nn.Module):
                 exposure.shutter,
                 exposure.threshold * 3,
                 squash((shift * chord).sum(1, keepdim=True) / (1 + length(chord)), 1),
+                exposure.visible,
             ]
         gates, locality, free = enlarge(self.trunk(features), 2).split([5, 1, 8], 1)
         corrections = (gates[:, :, None, None] * torch.stack(options, 1)).sum(1) / 2

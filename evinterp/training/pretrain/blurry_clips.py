@@ -5,25 +5,27 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from evinterp.ops.imaging import pixel_grid, warp
-from evinterp.ops.matching import dense_flow
+from evinterp.ops.blurred_flow import blurred_flow
+from evinterp.ops.imaging import warp
+from evinterp.ops.matching import flow_tensor, host_grey
 from evinterp.simulation.filming import Phone, Take
 from evinterp.simulation.optics import add_highlights, soften
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.scene import LayeredScene, Scene, SubjectScene
+from evinterp.simulation.sway import add_sway
 from evinterp.training.pretrain.material import Material
 
 FRAMES = 5
 MIDDLE = 0.5  # a scene's time at the third frame's mid-exposure
-_EASY_SHIFT = 12  # pixels
+_REACH = 26  # pixels
 
 
-def layered_scene(rng: Rng, material: Material, size: int, heavy_share: float, soft_share: float) -> Scene:
-    """Everyday motion or, with a chance of `heavy_share`, a camera that swings by tens of pixels a period."""
+def layered_scene(rng: Rng, material: Material, size: int, sway_share: float, soft_share: float) -> Scene:
+    """Everyday motion or, with a chance of `sway_share`, a camera that swings by up to tens of pixels a period."""
     scene: LayeredScene
-    if rng.chance(heavy_share):
-        unrest = rng.uniform(0.3, 1)
-        scene = LayeredScene(rng, material.photos, size, (35, 105), cut_outs=rng.chance(0.25), unrest=unrest)
+    if rng.chance(sway_share):
+        scene = LayeredScene(rng, material.photos, size, (1, rng.log_uniform(4, 40)), cut_outs=rng.chance(0.3))
+        add_sway(rng, scene, rng.uniform(8, 70))
     elif rng.chance(0.15):
         scene = SubjectScene(rng, material.photos, size, 36, edited=rng.chance(0.5))
     else:
@@ -70,10 +72,10 @@ def film_clip(rng: Rng, scene: Scene, shutters: list[float], instants: list[int]
 def flow_between(rng: Rng, scene: Scene, clip: Clip, start: int, end: int, coarse: bool = False) -> Tensor:
     """DIS reaches further in a whole frame than in a small scene, so it is given a head start."""
     times = torch.tensor([[start], [end]], device=rng.device) + (MIDDLE - FRAMES // 2)
-    motion, image = scene.motion(*times), clip.frames[end]
-    shift = None if motion is None else motion.flows.flatten(2).median(2).values[..., None, None]
-    if shift is None or shift.norm() < _EASY_SHIFT or rng.chance(0.05):
-        return dense_flow(clip.frames[start], image, coarse)
-    shift = (shift + rng.normals(1, 2, 1, 1) * 2).round()
-    moved = warp(image, shift + torch.zeros_like(pixel_grid(*image.shape[2:], image.device)))
-    return dense_flow(clip.frames[start], moved, coarse) + shift
+    motion, (first, second) = scene.motion(*times), (clip.frames[index] for index in (start, end))
+    shift = first.new_zeros(1, 2, 1, 1)
+    if motion is not None and rng.chance(0.95):
+        usual = motion.flows.flatten(2).median(2).values[..., None, None]
+        shift = (usual * (1 - _REACH / usual.norm().clamp(min=_REACH))).round()
+        second = warp(second, shift.expand(1, 2, *second.shape[2:]))
+    return flow_tensor(blurred_flow(host_grey(first), host_grey(second), coarse), rng.device) + shift

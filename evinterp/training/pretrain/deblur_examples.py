@@ -32,7 +32,7 @@ class Example(NamedTuple):
 def make_examples(rng: Rng, material: Material, size: int) -> list[Example]:
     if material.clips and rng.chance(0.2):
         return film(rng, FootageScene(rng, rng.choice(material.clips), size, rng.choice([4, 6, 8])))
-    return film(rng, layered_scene(rng, material, size, heavy_share=0.3, soft_share=0.1))
+    return film(rng, layered_scene(rng, material, size, sway_share=0.36, soft_share=0.1))
 
 
 def film(rng: Rng, scene: Scene) -> list[Example]:
@@ -65,7 +65,7 @@ def _believed(rng: Rng, scene: Scene, clip: Clip, shutters: list[float]) -> Expo
     factor, wrong = 1 + rng.gauss(0, 0.09) * rng.chance(0.6), rng.uniform(0.15, 1)
     mistaken = rng.chance(0.06 if shutters[2] > 0.3 else 0.4)
     shutters = [wrong if mistaken else min(each * factor, 1) for each in shutters]
-    missing, coarse = rng.choice([1, 3]) if rng.chance(0.22) else None, rng.chance(0.25)
+    missing, coarse = rng.choice([1, 3]) if rng.chance(0.22) else None, rng.chance(0.6)
     astray = rng.field(2, clip.frames[0].shape[-1] // 4, rng.randint(2, 5)) * rng.log_uniform(1, 8) * rng.chance(0.04)
 
     def side(index: int, beyond: int) -> Side:

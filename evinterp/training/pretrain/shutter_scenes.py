@@ -25,7 +25,7 @@ class Example(NamedTuple):
 
 def make_examples(rng: Rng, material: Material, size: int) -> list[Example]:
     """One for each of three frames. Footage is not used, since it has blur of its own."""
-    scene = layered_scene(rng, material, size, heavy_share=0.1, soft_share=0.25)
+    scene = layered_scene(rng, material, size, sway_share=0.3, soft_share=0.25)
     shutters = draw_shutters(rng, rng.uniform(0, 1) if rng.chance(0.65) else rng.choice([0, 0, 0, 0.5, 1, 1]))
     ghosted, count = rng.chance(0.2), rng.choice([5, 7, 7])
     clip = film_clip(rng, scene, shutters, [count] * FRAMES if ghosted else [5] * FRAMES, ghosted)
