@@ -12,6 +12,7 @@ from typing import TextIO
 
 import numpy as np
 
+from evinterp.digits import read_plain_columns
 from evinterp.errors import EvinterpError
 
 _HEAD_CHARACTERS, _TAIL_BYTES, _BLOCK_CHARACTERS = 2**16, 2**12, 2**21
@@ -262,11 +263,15 @@ class Table:
                 first += text.count("\n")
 
     def _load(self, text: str, columns: Sequence[int], whole: set[int]) -> list[np.ndarray] | None:
-        """NumPy's parser, for regular lines; None if there are others. It reads integers faster, and exactly."""
+        """For regular lines; None if there are others. `whole` columns are read as integers, which is exact."""
         text = _COMMENT.sub("", text) if "#" in text else text
         if any(old == self.delimiter for old, _ in self._changes) or not text.strip():
             return None
         text = self._plain(text.replace(f"{self.delimiter}\n", "\n") if self._padded else text)
+        if plain := read_plain_columns(text, self.delimiter, self._width, columns):
+            return [
+                each if column in whole else each.astype(float) for column, each in zip(columns, plain, strict=True)
+            ]
         kinds = ["i8" if column in whole else "f8" if column in columns else "U1" for column in range(self._width)]
         try:
             rows = np.loadtxt(

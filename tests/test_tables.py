@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from evinterp import EvinterpError
+from evinterp.digits import read_plain_columns
 from evinterp.events import open_events
 from evinterp.timestamps import read_times
 from tests.formats import P, T, X, Y
@@ -213,3 +214,28 @@ def test_any_text_gives_a_result_or_a_clear_error(seed, tmp_path):
                 assert len(read(path))
             except EvinterpError as error:
                 assert str(path) in str(error) and "\n" not in str(error) and "damaged" not in str(error)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_plain_parser_gives_what_python_does_or_nothing(seed):
+    random, delimiter = np.random.default_rng(seed), [None, ",", "|", "\t"][seed % 4]
+    pointed, columns = random.random(4) < 0.4, random.permutation(4)[:3].tolist()
+
+    def digits(most):
+        return "".join(map(str, random.integers(10, size=random.integers(1, most + 1))))
+
+    def field(point):
+        return random.choice(["", "-"]) + digits(18) + f".{digits(18)}" * int(point)
+
+    text = "".join((delimiter or " ").join(map(field, pointed)) + "\n" for _ in range(6))[: -1 if seed % 2 else None]
+    faults = zip(random.integers(len(text), size=40), random.choice([*"-.,|e \n5µ", "", "9" * 19], 40), strict=True)
+    for each in text, *(text[:place] + fault + text[place + 1 :] for place, fault in faults):
+        read = read_plain_columns(each, delimiter, 4, columns)
+        assert read or each is not text
+        rows = [line.split(delimiter) for line in each.splitlines()]
+        for column, values in zip(columns, read or [], strict=False):
+            assert {len(row) for row in rows} == {4}
+            if pointed[column]:
+                np.testing.assert_allclose(values, [float(row[column]) for row in rows], rtol=5e-16)
+            else:
+                assert values.tolist() == [int(row[column]) for row in rows]

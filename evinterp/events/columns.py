@@ -126,7 +126,8 @@ class Columns(NamedTuple):
 
     def events(self, rows: slice, unit_us: float, offset_us: int = 0) -> Events:
         t, x, y, p = self.read(rows)
-        return columns_to_events(to_microseconds(t, unit_us) + offset_us, x, y, p)
+        t = to_microseconds(t, unit_us)
+        return columns_to_events(t + offset_us if offset_us else t, x, y, p)
 
     def chunks(self, unit_us: float, offset_us: int = 0) -> Iterator[Loader]:
         for first in range(0, self.length, CHUNK_EVENTS):

@@ -7,6 +7,7 @@ each event looks its state up by counting the words of that kind before it.
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+import cv2
 import numpy as np
 
 from evinterp.events.source import Source
@@ -24,7 +25,10 @@ _LONGEST_BURST = 256  # of faulty time words
 
 def latest(is_kind: np.ndarray, at: np.ndarray, before: int, values: np.ndarray) -> np.ndarray:
     """For each word `at`, the value of the last word of a kind up to it; `before` where there is none."""
-    return np.concatenate([np.array([before], values.dtype), values])[np.cumsum(is_kind, dtype=np.int32)[at]]
+    if not len(values):
+        return np.full(len(at), before, values.dtype)
+    counts: np.ndarray = cv2.integral(is_kind.view(np.uint8)[None])[1, 1:]  # far quicker than `np.cumsum`
+    return np.concatenate([np.array([before], values.dtype), values]).take(counts.take(at))
 
 
 def _set_bits(masks: np.ndarray) -> np.ndarray:
@@ -121,14 +125,15 @@ class Addresses:
             self._column, self._on = int(ends[-1]) if ends[-1] >= 0 else _UNKNOWN, bool(on[vectors[-1]])
         firing = np.flatnonzero(counts.view(np.int8) > 0)
         words = np.repeat(firing, counts[firing]) if len(vectors) else firing
+        x[kinds == OTHER_ROW] = _UNKNOWN  # this kind is for grey levels
         is_row = kinds <= OTHER_ROW
-        at = np.flatnonzero(is_row)
-        rows = np.where(kinds[at] == ROW, x[at], np.int16(_UNKNOWN))  # the other kind is for grey levels
+        rows = x.take(np.flatnonzero(is_row))
         y = latest(is_row, words, self._row, rows)
         self._row = int(rows[-1]) if len(rows) else self._row
-        x = x[words]
-        x[np.flatnonzero(kinds[words] != SINGLE)] += _set_bits(masks)
-        return [words, x, y, on[words]]
+        x = x.take(words)
+        if len(vectors):
+            x[np.flatnonzero(kinds.take(words) != SINGLE)] += _set_bits(masks)
+        return [words, x, y, on.take(words)]
 
 
 class Decoder:
@@ -180,7 +185,7 @@ class Evt2(Decoder):
 
     def _events(self, words: np.ndarray, kinds: np.ndarray, before: int, highs: np.ndarray) -> Events:
         def timed(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            heads = self._heads(words)[at]
+            heads = self._heads(words).take(at)
             return heads, latest(kinds == TIME_HIGH, at, before << 6, highs << 6) + (heads >> 22 & 63)
 
         if len(triggers := np.flatnonzero(kinds == TRIGGER)):

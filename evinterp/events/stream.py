@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from evinterp.events.source import Loader, Source
 from evinterp.events.spool import Spool
 from evinterp.events.survey import Survey
 from evinterp.media import LONGEST_SIDE, Events, check_size
+from evinterp.threads import prefetch
 
 MOST_DISORDER_US = 1_000_000
 CACHED_EVENTS = 2**22
@@ -34,10 +36,11 @@ class EventStream:
         self._lock = threading.Lock()
         self._spool = Spool(self.path)
         survey, spans = Survey(), list[tuple[int, int]]()
-        with reading(self.path):
-            for chunk in source.chunks:
+        loaded = ((chunk, chunk if isinstance(chunk, Events) else chunk()) for chunk in source.chunks)
+        with reading(self.path), closing(prefetch(loaded, 2)) as chunks:
+            for chunk, stored in chunks:
                 previous, before = spans[-1][1] if spans else None, dict(self.repairs)
-                events = self._repair(chunk if isinstance(chunk, Events) else chunk(), previous, self.repairs)
+                events = self._repair(stored, previous, self.repairs)
                 if len(events):
                     spooled = isinstance(chunk, Events)
                     load = self._spool.keep(events) if isinstance(chunk, Events) else chunk

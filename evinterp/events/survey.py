@@ -40,7 +40,7 @@ class Facts:
 
 class Survey:
     def __init__(self) -> None:
-        self._activity = np.zeros((1, 1), np.int64)
+        self._activity = np.zeros((1, 1), np.uint32)  # narrow, so that more of it stays in the cache
         self._positive = 0
         self._span: tuple[int, int] | None = None
         self._silences = [np.empty((0, 2), np.int64)]
@@ -54,7 +54,7 @@ class Survey:
         ]
         if any(more for _, more in growth):
             self._activity = np.pad(self._activity, growth)
-        np.add.at(self._activity.reshape(-1), nearest_pixels(events, self._activity.shape[1]), 1)
+        np.add.at(self._activity.reshape(-1), nearest_pixels(events, self._activity.shape[1]), np.uint32(1))
         self._positive += int(np.count_nonzero(events.p))
         first, last = self._span or (int(events.t[0]),) * 2
         times = np.concatenate([[last], _around_silences(events.t)])
@@ -74,7 +74,7 @@ class Survey:
         known = [size for size in _KNOWN_SENSORS if height >= 0.9 * size[0] and width >= 0.9 * size[1]]
         guesses = [size for size in (frame_size, *known) if size and height <= size[0] and width <= size[1]]
         size = stated_size or (guesses[0] if guesses else (height, width))
-        activity = np.pad(self._activity, [(0, size[0] - height), (0, size[1] - width)])
+        activity = np.pad(self._activity.astype(np.int64), [(0, size[0] - height), (0, size[1] - width)])
         hot = find_hot_pixels(activity, again)
         count, span = int(activity.sum()), self._span or (0, 0)
         silences = np.concatenate(self._silences)

@@ -17,6 +17,7 @@ from evinterp.video.names import natural_order
 
 _SUBPIXELS = 32
 _WIDEST_SENSOR = 2048
+_SAMPLED_ROWS = 100_000
 
 
 def _columns(path: Path) -> Columns:
@@ -50,7 +51,7 @@ def open_npz(path: Path) -> Source | None:
     unit, subpixel = None, False
     for columns in map(_columns, files[:: max(1, len(files) // 8)]):
         if columns.length:
-            _, x, y, _ = columns.read(slice(None))
+            _, x, y, _ = columns.read(slice(None, None, columns.length // _SAMPLED_ROWS + 1))
             unit, subpixel = unit or columns.unit_us(), subpixel or np.percentile(np.maximum(x, y), 90) > _WIDEST_SENSOR
     loaders = [partial(_load, file, unit or 1.0, subpixel) for file in files]
     source = Source(path, "npz", loaders, files=files)

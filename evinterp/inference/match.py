@@ -10,8 +10,8 @@ import torch
 from evinterp.inference.cuts import is_cut
 from evinterp.inference.frame import Frame, Link, Picture
 from evinterp.inference.runtime import Runtime
-from evinterp.inference.workers import on_host
 from evinterp.ops.matching import flow_tensor, host_flow, host_grey
+from evinterp.threads import on_host
 
 _MOST_WORKERS = 16
 _PIXELS_AHEAD = 20_000_000  # frames wait for their flows

@@ -9,9 +9,9 @@ import numpy as np
 from evinterp.inference.frame import Frame, Picture
 from evinterp.inference.repeats import REPEAT_CONTEXT, without_repeats
 from evinterp.inference.runtime import Runtime
-from evinterp.inference.workers import prefetch
 from evinterp.media import Frames
 from evinterp.recording.tensors import alpha_tensor, to_images, to_tensor
+from evinterp.threads import prefetch
 
 Numbered = tuple[int, np.ndarray]
 

@@ -1,13 +1,16 @@
 """How a stage runs its work on the device."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import ParamSpec, TypeVar
 
 import torch
 
 from evinterp.inference.devices import is_out_of_memory, precision, reporting_memory
 from evinterp.inference.tiles import Budget
-from evinterp.inference.workers import cpu_pool, ordered_map, prefetch
+from evinterp.threads import ordered_map, prefetch
 
 Arguments = ParamSpec("Arguments")
 Input = TypeVar("Input")
@@ -67,3 +70,18 @@ def _worker_count(cores: int, pixels: int) -> int:
     """Workers get equal shares of the cores, so that a result does not depend on which one made it."""
     most = max(min(cores, MOST_WORKERS, _PIXELS_AT_ONCE // pixels), 1)
     return max(range(most // 2 + 1, most + 1), key=lambda count: (cores // count * count, count))
+
+
+@cache
+def cpu_pool(workers: int, cores: int) -> ThreadPoolExecutor:
+    """Threads that share out PyTorch's cores."""
+    pool, everyone = ThreadPoolExecutor(workers), threading.Barrier(workers)
+
+    def take_share(_: int) -> None:
+        torch.get_num_threads()  # a thread's first call would otherwise undo the next line
+        torch.set_num_threads(cores // workers)
+        everyone.wait()
+
+    list(pool.map(take_share, range(workers)))
+    torch.set_num_threads(cores)  # each worker keeps its share; this restores the default for other threads
+    return pool

@@ -9,10 +9,11 @@ import numpy as np
 
 from evinterp.errors import EvinterpError
 from evinterp.media import Frames, all_alike, is_transparent
+from evinterp.threads import on_host
 from evinterp.timeline import DEFAULT_RATE
 from evinterp.video.image_files import has_alpha_channel, read_image
 from evinterp.video.names import natural_order
-from evinterp.video.pool import map_in_order
+from evinterp.video.pool import THREADS
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm"}
 
@@ -29,14 +30,14 @@ def image_frames(path: Path, files: Sequence[Path], times_us: np.ndarray, alpha:
     shape = load(files[0]).shape
 
     def read(start: int, stop: int) -> Iterator[np.ndarray]:
-        return all_alike(path, map_in_order(load, files[start:stop]), start, shape)
+        return all_alike(path, on_host(load, files[start:stop], THREADS), start, shape)
 
     return Frames(path, (shape[0], shape[1]), times_us, read, has_alpha=alpha, files=files)
 
 
 def open_folder(folder: Path) -> Frames:
     files = list_images(folder)
-    alpha = any(map_in_order(_is_transparent, filter(has_alpha_channel, files)))
+    alpha = any(on_host(_is_transparent, filter(has_alpha_channel, files), THREADS))
     if (frames := image_frames(folder, files, _assumed_times(len(files)), alpha)) is None:
         raise EvinterpError(f"{folder}: no images here; pass a video, or a folder of PNG, JPEG or TIFF files")
     return replace(frames, rate=DEFAULT_RATE, timed=False)

@@ -1,13 +1,11 @@
-"""Decodes or encodes several images at once. OpenCV releases the interpreter's lock for both."""
+"""Encodes several images at once. OpenCV releases the interpreter's lock for that, and for decoding."""
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import Generic, TypeVar
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 THREADS = min(os.cpu_count() or 1, 8)
@@ -31,13 +29,3 @@ class OrderedPool(Generic[Result]):
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-
-
-def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
-    pool = OrderedPool[Result]()
-    try:
-        for item in items:
-            yield from pool.add(partial(work, item))
-        yield from pool.rest()
-    finally:
-        pool.close()

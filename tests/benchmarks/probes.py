@@ -1,6 +1,7 @@
 """One measurement of the API, in a process of its own: python -m tests.benchmarks.probes NAME ARGUMENT..."""
 
 import json
+import math
 import sys
 import time
 from collections import Counter
@@ -9,12 +10,16 @@ from pathlib import Path
 import torch
 
 import evinterp
+from evinterp.events import open_events
 from evinterp.inference import match
 from evinterp.inference.devices import pick_device
+from evinterp.inference.runtime import Runtime
+from evinterp.media import Frames
 from evinterp.models.checkpoints import find_weights, load_network
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.deblurrer.reconciler import Reconciler
 from evinterp.models.interpolator.network import Interpolator
+from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import EventTensors
 from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
@@ -39,15 +44,14 @@ def deblur(path):
 
 def read(path):
     """Opens a file, which reads it once, and then reads it again by time, binning it as `slowmo` does at 8x."""
-    from evinterp.events import open_events
-    from evinterp.media import Frames
-    from evinterp.recording.recording import Recording
-
     stream = open_events(Path(path))
     frames = Frames(stream.path, stream.facts.size, torch.zeros(1).numpy(), lambda *_: iter(()))
     tensors = EventTensors(Recording(frames, frames, stream), pick_device("auto"))
-    for start in range(*stream.facts.span_us, 40_000):
-        tensors.maps(start, 40_000, [index / 8 for index in range(9)])
+
+    def bin_pair(start_us):
+        tensors.maps(start_us, 40_000, [index / 8 for index in range(9)])
+
+    list(Runtime(tensors.device).map(bin_pair, range(*stream.facts.span_us, 40_000), math.prod(frames.size), True))
     return stream.facts.count
 
 

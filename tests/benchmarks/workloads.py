@@ -36,6 +36,9 @@ class Workloads:
             draft = path.with_name(f"draft-{path.name}")  # so that an interrupted run leaves nothing to reuse
             write(draft)
             draft.replace(path)
+        with path.open("rb") as file:
+            while file.read(2**22):  # into the system's cache, so that no figure depends on the disk
+                pass
         return path
 
     def video(self, size):

@@ -1,15 +1,11 @@
 """Bounded, ordered work on threads. Executors finish their tasks before Python exits, even if a stream is dropped."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import closing
-from functools import cache
 from itertools import repeat
 from typing import TypeVar
-
-import torch
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -33,12 +29,12 @@ def ordered_map(
 
 
 def on_host(work: Callable[[Input], Output], items: Iterable[Input], workers: int) -> Iterator[Output]:
-    """For work on host arrays, which goes on while the caller's thread uses the device."""
+    """For work on host arrays, which goes on while the caller's thread does other things, such as using a device."""
     with ThreadPoolExecutor(workers) as pool:
         yield from ordered_map(pool, work, items, workers)
 
 
-def prefetch(items: Iterator[Output], ahead: int = 1) -> Iterator[Output]:
+def prefetch(items: Iterator[Output], ahead: int = 1) -> Generator[Output, None, None]:
     """Reads ahead, on a thread of its own. No item may be None."""
     with (
         ThreadPoolExecutor(1) as pool,
@@ -48,18 +44,3 @@ def prefetch(items: Iterator[Output], ahead: int = 1) -> Iterator[Output]:
             if item is None:
                 return
             yield item
-
-
-@cache
-def cpu_pool(workers: int, cores: int) -> ThreadPoolExecutor:
-    """Threads that share out PyTorch's cores."""
-    pool, everyone = ThreadPoolExecutor(workers), threading.Barrier(workers)
-
-    def take_share(_: int) -> None:
-        torch.get_num_threads()  # a thread's first call would otherwise undo the next line
-        torch.set_num_threads(cores // workers)
-        everyone.wait()
-
-    list(pool.map(take_share, range(workers)))
-    torch.set_num_threads(cores)  # each worker keeps its share; this restores the default for other threads
-    return pool
