@@ -15,7 +15,8 @@ from tests.benchmarks.workloads import EVENT_FORMATS, Workloads
 
 SIZE = "640x480"
 ROWS = "8x", "2x", "deblur", "32x", "memory", "gpu", "read"
-_FEW_FRAMES = 9  # for figures that leave start-up out, and for memory, which is flat once every stage is busy
+_DRAWING_FRAMES = 9  # enough for figures that leave start-up out
+_MEMORY_FRAMES = 5  # enough to fill every stage and the encoder, after which memory is flat
 
 
 def say(name, job, figure, detail=""):
@@ -23,8 +24,10 @@ def say(name, job, figure, detail=""):
 
 
 def measure_scene(files, rows, output):
-    few = Workloads(files.folder, _FEW_FRAMES, files.scene)
     peer = cache(lambda factor: minterpolate(files.video(SIZE), output, factor))
+
+    def short_recording(frames, size):
+        return Workloads(files.folder, min(frames, files.frames), files.scene).recording(size, "dense")
 
     def against_peer(job, factor, *arguments):
         seconds, peak = command(*arguments, "--factor", factor, "-o", output)
@@ -39,12 +42,14 @@ def measure_scene(files, rows, output):
         options = "--extrapolate", "--shutter", 360
         against_peer("deblur --extrapolate 8x, frames only", 8, "deblur", files.video(SIZE), *options)
     if "32x" in rows:
-        usual, slow = (1e3 / probe("new_frames", few.recording(SIZE, "dense"), factor)[0] for factor in (8, 32))
+        usual, slow = (
+            1e3 / probe("new_frames", short_recording(_DRAWING_FRAMES, SIZE), factor)[0] for factor in (8, 32)
+        )
         say(
             files.name, "a new frame at 32x, against one at 8x", f"{slow / usual:.2f}", f"{slow:.1f} and {usual:.1f} ms"
         )
     if "memory" in rows:
-        seconds, peak = command("slowmo", few.recording("1080p", "dense"), "-o", output)
+        seconds, peak = command("slowmo", short_recording(_MEMORY_FRAMES, "1080p"), "-o", output)
         say(files.name, "peak memory, slowmo 8x with events at 1080p", f"{peak / 1024:.2f} GB", f"{seconds:.1f} s")
     if "gpu" in rows and torch.cuda.is_available():
         rate = probe("slowmo", files.recording("720p", "dense"))[0]
@@ -64,6 +69,8 @@ def main():
     parser.add_argument("--frames", type=int, default=60, help="input frames")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep, and from which to reuse, the inputs")
     options = parser.parse_args()
+    if options.frames < 3:
+        parser.error("--frames: minterpolate needs at least 3")
     print(f"{os.cpu_count()} cores; {options.frames} frames at {SIZE}; ratios are to minterpolate at the same factor")
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
