@@ -1,24 +1,21 @@
+import json
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 import evinterp
 from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
-from evinterp.inference.networks import Networks
-from evinterp.inference.shutter import measure_shutter
 from evinterp.inference.tiles import Budget
 from evinterp.media import Events
 from evinterp.models.deblurrer.exposure import Side, frames_only
 from evinterp.models.deblurrer.motion import affine_part, settle_direction
-from evinterp.models.deblurrer.shutter import ShutterReader
 from evinterp.ops.blur import KNOTS
 from evinterp.ops.imaging import pixel_grid
-from evinterp.recording.inputs import Inputs
-from evinterp.recording.opening import open_recording
 from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
@@ -77,22 +74,12 @@ def test_blur_is_removed():
     assert psnr(sharp, truth) > psnr(map(blurred, range(4)), truth) + 2
 
 
-@pytest.mark.parametrize("shutter", [0, 0.5, 0.75, 1])
-def test_the_shutter_is_estimated(shutter):
-    recording = open_recording(Inputs(blurry_video(range(4), shutter)))
-    assert measure_shutter(recording, Networks(device="cpu").load(ShutterReader)) == pytest.approx(shutter, abs=0.08)
-
-
-def test_stripes_along_the_motion_do_not_hide_the_blur():
-    stripes = cv2.resize(np.random.default_rng(0).normal(0, 25, (1, 80)), (400, 200))[..., None]
-    wall = (WALL * 0.6 + 50 + stripes).clip(0, 255)
-
-    def exposed(time):
-        shifts = [np.array([[1, 0, -40], [0, 1, -10 - 10 * (time + phase)]]) for phase in np.arange(15) / 20]
-        return np.mean([cv2.warpAffine(wall, shift, (160, 128)) for shift in shifts], 0).astype(np.uint8)
-
-    recording = open_recording(Inputs(write_video(Path("in.mkv"), map(exposed, range(5)), 25, "ffv1")))
-    assert measure_shutter(recording, Networks(device="cpu").load(ShutterReader)) == pytest.approx(0.75, abs=0.11)
+@pytest.mark.parametrize("kind", ["frames only", "events", "events during exposures"])
+def test_an_instant_looks_the_same_at_any_factor(kind):
+    path = blurry_video(range(2), 0.8) if kind == "frames only" else blurry_recording("in.h5", 2, gaps=kind != "events")
+    ones, twos, eights = (list(evinterp.deblur_frames(path, factor=factor, shutter=288)) for factor in (1, 2, 8))
+    np.testing.assert_array_equal(ones, eights[::8])
+    assert psnr(twos[1:2], eights[4:5]) > 50
 
 
 @pytest.mark.parametrize("events", [False, True])
@@ -179,8 +166,16 @@ def test_nothing_crosses_a_cut(factor):
     np.testing.assert_allclose(first, second, atol=1)
 
 
-def test_tiles_match_the_whole(monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"factor": 3, "extrapolate": True}])
+def test_tiles_match_the_whole(options, monkeypatch):
     path = blurry_video(range(2), size=(64, 336))
-    whole = list(evinterp.deblur_frames(path, shutter=360))
+    whole = list(evinterp.deblur_frames(path, shutter=360, **options))
     monkeypatch.setattr(Budget, "of", lambda device: Budget(2 * 128**2, 1, 1))
-    assert psnr(evinterp.deblur_frames(path, shutter=360), whole) > 48
+    assert psnr(evinterp.deblur_frames(path, shutter=360, **options), whole) > 48
+
+
+def test_a_reconciler_file_is_accepted_with_a_note(run):
+    header = {"format": 3, "network": "reconciler", "config": {}, "history": []}
+    save_file({"weight": torch.zeros(1)}, "old.safetensors", {"evinterp": json.dumps(header)})
+    path = blurry_video(range(2), size=(32, 48))
+    assert "old.safetensors is not used" in run("deblur", path, "--shutter", 360, "--weights", "old.safetensors")

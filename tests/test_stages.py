@@ -15,7 +15,6 @@ import evinterp
 from evinterp.inference import devices
 from evinterp.inference.tiles import Budget
 from evinterp.models.deblurrer.network import Deblurrer
-from evinterp.models.deblurrer.reconciler import Reconciler
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.recording.tensors import EventTensors
 from evinterp.simulation.patterns import dead_leaves
@@ -80,16 +79,12 @@ def test_a_pair_is_prepared_and_binned_once_at_any_factor(ball, monkeypatch):
     assert calls == {"prepare": 2, "maps": 2}
 
 
-def test_revising_bins_no_events_again(monkeypatch):
-    path, binned = blurry_recording("in.h5"), []
-    for factor in 2, 5:  # too few frames to revise, and enough
-        calls = Counter()
-        with monkeypatch.context() as patch:
-            count_calls(patch, calls, EventTensors, "maps")
-            count_calls(patch, calls, Reconciler, "forward")
-            list(evinterp.deblur_frames(path, factor=factor))
-        binned.append((calls["maps"], calls["forward"]))
-    assert binned[0][0] == binned[1][0] and [revised for _, revised in binned] == [0, 1]
+def test_an_exposure_is_restored_once_at_any_factor(monkeypatch):
+    calls = Counter()
+    for name in "forward", "knot_corrections":
+        count_calls(monkeypatch, calls, Deblurrer, name)
+    list(evinterp.deblur_frames(blurry_video(range(3), size=(48, 64)), factor=12, shutter=360))
+    assert calls == {"forward": 3, "knot_corrections": 3}
 
 
 def test_cpu_workers_draw_what_one_thread_does():
@@ -121,7 +116,7 @@ def test_with_one_worker_only_the_readers_thread_makes_tensors(monkeypatch):
         (Interpolator, "prepare"),
         (Interpolator, "forward"),
         (Deblurrer, "forward"),
-        (Reconciler, "forward"),
+        (Deblurrer, "knot_corrections"),
         (EventTensors, "maps"),
     ],
 )
@@ -140,7 +135,7 @@ def test_every_stage_retries_when_memory_runs_out_and_then_says_so(owner, name, 
 
 
 def test_training_says_when_memory_runs_out(monkeypatch, refusal):
-    def full(*_):
+    def full(*_, **options):
         raise RuntimeError(MPS_IS_FULL)
 
     monkeypatch.setattr(Interpolator, "forward", full)

@@ -14,15 +14,12 @@ import evinterp
 from evinterp.api import train as tuning
 from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
-from evinterp.models.checkpoints import find_weights, load_network, new_network, read_header
+from evinterp.models.checkpoints import find_weights, load_network, read_header
 from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings, record
 from evinterp.training.finetune.perceptual import Perceptual
 from evinterp.training.finetune.slowmo import SlowmoTuning
-from evinterp.training.optimizer import Optimizer
-from evinterp.training.pretrain import reconciler_scenes
-from evinterp.training.pretrain.material import Material
 from tests.conftest import CPU, psnr
 from tests.rigs import World, write_video
 from tests.test_deblur import blurry_recording
@@ -170,20 +167,6 @@ def test_frozen_stages_stay_as_they_are(refusal):
     before, after = load_file(find_weights("slowmo")), torch.load("new.resume")["slowmo"]
     changed = {name.partition(".")[0] for name in before if not torch.equal(before[name], after[name])}
     assert "refiner" in changed and "trajectory" not in changed
-
-
-def test_the_reconciler_learns_its_examples():
-    """It starts from a sound rule, which a test has too few steps to beat on scenes that it has not seen."""
-    torch.manual_seed(0)
-    rng, network = Rng(1, CPU), new_network("reconciler")
-    material = Material([torch.from_numpy(dead_leaves(0, 128, 128)).permute(2, 0, 1)], [])
-    examples = [reconciler_scenes.make_examples(rng, material, 64)[0] for _ in range(2)]
-    optimizer, before = Optimizer(network), reconciler_scenes.score(network, examples)
-    for _ in range(30):
-        network.zero_grad()
-        reconciler_scenes.supervised_loss(network, reconciler_scenes.make_batch(rng, examples)).backward()
-        optimizer.step(0.005)
-    assert all((after > before[name]).all() for name, after in reconciler_scenes.score(network, examples).items())
 
 
 def test_pretraining_needs_neither_av_nor_dv_processing():

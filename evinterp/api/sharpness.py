@@ -34,8 +34,8 @@ def measure_motion(recording: Recording, networks: Networks) -> Motion:
 def _motion(stretch: Recording, networks: Networks) -> Motion:
     middle = (len(stretch.frames) - 1) // 2
     speed = _speed(*stretch.frames.read(middle, middle + 2))
-    lengths_us, _ = Shutter().lengths(stretch, networks, range(len(stretch.frames)))
-    return Motion(speed, speed * float(np.median(lengths_us) / np.diff(stretch.frames.times_us)[middle]))
+    length_us = Shutter().lengths(stretch, networks)[middle]
+    return Motion(speed, speed * float(length_us / np.diff(stretch.frames.times_us)[middle]))
 
 
 def _speed(start: np.ndarray, end: np.ndarray) -> float:

@@ -53,7 +53,7 @@ def blurring_trial(recording: Recording, networks: Networks, blur: Blur, shutter
         scored = range(math.ceil(middle), math.floor(middle) + (count - 1) * blur.step + 1)
     else:
         scored = range(count * blur.step)
-    lengths, note = shutter.lengths(blurred, networks, range(count))
+    lengths, note = _lengths(shutter, blurred, networks)
     methods = _restorations(blurred, networks, _positions(frames.times_us[scored], blurred), blur.step, lengths)
     centres = _every(scored, middle - scored.start, blur.step)
     return Trial("deblur", blur.step, frames, scored, centres, methods, [blur.note, note])
@@ -74,13 +74,20 @@ def truth_trial(
     positions = ((np.arange(count) - centred * (step - 1) / 2) / step).tolist()
     scored = range(shown.start * step, shown.start * step + count)
     if model == "deblur":
-        lengths, note = shutter.lengths(recording, networks, range(len(shown)))
+        lengths, note = _lengths(shutter, recording, networks)
         methods = _restorations(recording, networks, positions, step, lengths)
         return Trial(model, step, truth, scored, _every(scored, centred * (step - 1) / 2, step), methods, [note])
     if count == len(shown):
         raise EvinterpError(f"{truth.path}: no frames between those of the input; pass --model deblur for sharp frames")
     methods = _interpolations(recording, networks, positions, step)
     return Trial(model, step, truth, scored, _every(scored, step / 2, step), methods, [])
+
+
+def _lengths(shutter: Shutter, recording: Recording, networks: Networks) -> tuple[np.ndarray, str]:
+    """Each frame's exposure, and a note on them."""
+    found = shutter.lengths(recording, networks)
+    lengths = np.array([found[index] for index in range(len(recording.frames))])
+    return lengths, shutter.note(recording, lengths.tolist())
 
 
 def _every(frames: range, first: float, step: int) -> range:
@@ -139,7 +146,7 @@ def _interpolations(kept: Recording, networks: Networks, positions: list[float],
 def _restorations(
     blurred: Recording, networks: Networks, positions: list[float], step: int, lengths_us: np.ndarray
 ) -> Methods:
-    every, step_us = range(len(blurred.frames)), blurred.timeline.period_us / step
+    every = range(len(blurred.frames))
 
     def exposures(each: Recording) -> Exposures:
         return blurred_exposures(each, lengths_us, networks)
@@ -147,7 +154,7 @@ def _restorations(
     def sharp(each: Recording) -> Iterator[Frame]:
         if step == 1:
             return restored(exposures(each), networks, every)
-        return sharp_motion(exposures(each), networks, positions, range(len(positions)), step_us)
+        return sharp_motion(exposures(each), networks, positions)
 
     variants = _variants(blurred, exposures(blurred).count_with_events(every) > 0)
     methods = {name: _images(sharp(each), networks) for name, each in variants.items()}

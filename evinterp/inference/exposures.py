@@ -9,6 +9,7 @@ from torch import Tensor
 
 from evinterp.inference.frame import Frame, Link, Picture, with_neighbours
 from evinterp.inference.runtime import Runtime
+from evinterp.inference.shutter import EstimatedLengths
 from evinterp.models.deblurrer.exposure import PHASES, TIMED_PHASES, Exposure, Side, double_integral, frames_only
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import halve, luma
@@ -16,6 +17,8 @@ from evinterp.ops.response import PairFit, Response, fit_blurred_pair
 from evinterp.recording.recording import Recording
 from evinterp.recording.response_pool import ResponsePool
 from evinterp.recording.tensors import EventTensors, to_tensor
+
+Lengths = np.ndarray | EstimatedLengths  # of each frame's exposure, in microseconds
 
 _FIT_PHASES = [(index + 0.5) / 5 - 0.5 for index in range(5)]
 
@@ -28,12 +31,15 @@ class Neighbourhood(NamedTuple):
 
 
 class Exposures:
-    def __init__(self, recording: Recording, lengths_us: np.ndarray, events: EventTensors | None) -> None:
+    def __init__(self, recording: Recording, lengths_us: Lengths, events: EventTensors | None) -> None:
         self.recording, self.lengths_us = recording, lengths_us
         self.events = events and events.with_responses(ResponsePool(recording.frames.times_us, self._fit_pair))
 
     def has_events(self, index: int) -> bool:
-        middle, half = int(self.recording.frames.times_us[index]), max(self.lengths_us[index], 1) / 2
+        """An exposure that is yet to be estimated counts as half a period, so that asking reads no frames."""
+        stated = isinstance(self.lengths_us, np.ndarray)
+        length = self.lengths_us[index] if stated else self.recording.timeline.period_us / 2
+        middle, half = int(self.recording.frames.times_us[index]), max(length, 1) / 2
         return self.events is not None and self.events.stream.covers(middle - half, middle + half)
 
     def count_with_events(self, indices: range) -> int:
@@ -51,7 +57,7 @@ class Exposures:
         for before, frame, after in with_neighbours(frames):
             if frame.index not in wanted:
                 continue
-            if not self.has_events(frame.index):
+            if not (self.lengths_us[frame.index] and self.has_events(frame.index)):
                 yield Neighbourhood(before, frame, after, None)
                 continue
             others = (before, after) if frame.index % 2 else (after, before)
@@ -118,7 +124,7 @@ class Exposures:
 
     def _fit(self, first: int, second: int, images: list[Tensor]) -> PairFit:
         assert self.events is not None
-        times, lengths = self.recording.frames.times_us, np.maximum(self.lengths_us[[first, second]], 1)
+        times, lengths = self.recording.frames.times_us, [max(self.lengths_us[each], 1) for each in (first, second)]
         later = [float(times[second] - times[first] + phase * lengths[1]) / lengths[0] for phase in _FIT_PHASES]
         halved = [maps.each(halve) for maps in self._maps(first, _FIT_PHASES + later)]
         sides = [

@@ -9,8 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evinterp.ops.response import Response
-
 
 class Picture(NamedTuple):
     """[1, channel, height, width] in [0, 1], padded, on the device. Colour is premultiplied by alpha."""
@@ -20,6 +18,11 @@ class Picture(NamedTuple):
 
     def opacity(self) -> Tensor:
         return torch.ones_like(self.colour[:, :1]) if self.alpha is None else self.alpha
+
+    def mixed(self, other: "Picture", share: float) -> "Picture":
+        opaque = self.alpha is None and other.alpha is None
+        alpha = None if opaque else torch.lerp(self.opacity(), other.opacity(), share)
+        return Picture(torch.lerp(self.colour, other.colour, share), alpha)
 
     def with_outline(self) -> Tensor:
         """Colour and alpha mixed, so that a shape of any colour stands out and its motion can be found."""
@@ -37,11 +40,8 @@ class Restoration(NamedTuple):
     """What deblurring learned about an input frame's exposure."""
 
     length_us: float
-    trajectory: Tensor
-    motion_mask: Tensor
-    response: Response | None  # None: no events
     gap_after: bool  # events were recorded during this exposure and the next, but not between them
-    latent: Callable[[float], Picture] | None  # draws a phase of the exposure; kept only where it may be needed
+    instant: Callable[[float], Picture] | None  # draws a phase of the exposure, unless it was sharp or none is needed
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,6 @@ class Frame:
     # Output frames, from `interpolate`:
     keys: tuple["Frame", ...] = ()  # the two input frames that it belongs between, or a clip's only one
     used_events: bool = False
-    events: Tensor | None = None  # the log change since each key, then EventMaps.level, .latest and .coming
 
     @property
     def index(self) -> int:

@@ -3,19 +3,16 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
 from evinterp.inference.frame import Frame, Link, Picture
+from evinterp.inference.instants import instant_share
 from evinterp.inference.match import greys
 from evinterp.inference.pairs import PairEvents, PreparedPair, Side, Span
 from evinterp.inference.runtime import Runtime
 from evinterp.models.interpolator.network import Interpolator
-from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.matching import flow_tensor, host_flow
 from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import EventTensors
@@ -64,7 +61,6 @@ class Interpolation:
     network: Interpolator
     runtime: Runtime
     extrapolate: bool = False
-    keep_events: bool = False  # whether to fill in `Frame.events`, which saves `revise` binning them again
 
     def __call__(self, frames: Iterable[Frame], positions: Sequence[float]) -> Iterator[Frame]:
         """`frames` are matched, and include `key_range(positions)`."""
@@ -163,7 +159,7 @@ class Interpolation:
         }
 
     def _pair_across_gap(self, start: Frame, end: Frame) -> PreparedPair:
-        first, second = _latent(start, 0.5), _latent(end, -0.5)
+        first, second = _end(start, 0.5), _end(end, -0.5)
         images = greys(first, second)
         forward, backward = (flow_tensor(host_flow(*each), self.runtime.device) for each in (images, images[::-1]))
         return PreparedPair(self.network, self.runtime, (Side(first, forward), Side(second, backward)))
@@ -172,36 +168,32 @@ class Interpolation:
         keys, events, targets = batch
         position, source, _ = targets[0]
         if isinstance(source, Frame):
-            maps = events.ends[source is keys[1]] if events and position == source.index else None
-            frame = Frame(position, source.picture, source.recorded, source.changed, keys=keys)
-            if source.restoration and position != source.index:
-                frame = replace(frame, picture=_latent(source, self._phase(source, position)), changed=True)
-            return [replace(frame, events=self._kept_events(batch, maps, 0))]
+            if source.restoration and source.restoration.instant and position != source.index:
+                picture = source.restoration.instant(self._phase(source, position))
+                return [Frame(position, picture, source.recorded, True, keys=keys)]
+            return [Frame(position, source.picture, source.recorded, source.changed, keys=keys)]
         times = [target.time for target in targets]
-        maps = events.at(times) if events else None
+        pictures = source.draw(times, events.at(times) if events else None)
         return [
             Frame(
                 target.position,
-                picture,
+                self._with_instant(picture, keys, target.position),
                 keys[0].recorded,
                 changed=True,
                 keys=keys,
                 used_events=events is not None,
-                events=self._kept_events(batch, maps, row),
             )
-            for row, (target, picture) in enumerate(zip(targets, source.draw(times, maps), strict=True))
+            for target, picture in zip(targets, pictures, strict=True)
         ]
 
-    def _kept_events(self, batch: _Batch, maps: EventMaps | None, row: int) -> Tensor | None:
-        responses = [key.restoration.response for key in batch.keys if key.restoration and key.restoration.response]
-        if not (self.keep_events and batch.events and maps and len(responses) == 2):
-            return None
-        now = maps.rows(row, row + 1)
-        changes = [
-            response.change(now._replace(positive=now.positive - key.positive, negative=now.negative - key.negative))
-            for response, key in zip(responses, batch.events.ends, strict=True)
-        ]
-        return torch.cat([plane.half() for plane in (*changes, *now[2:])], 1)
+    def _with_instant(self, picture: Picture, keys: tuple[Frame, ...], position: float) -> Picture:
+        """Within an exposure, its own instant and the pair's frame err differently, so a mix is better than both."""
+        for key in keys:
+            if key.restoration and key.restoration.instant:
+                phase = self._phase(key, position)
+                if share := instant_share(phase):
+                    picture = picture.mixed(key.restoration.instant(phase), share)
+        return picture
 
     def _time(self, start: Frame, end: Frame, position: float) -> float:
         first, last, now = map(self.recording.timeline.elapsed_us, (start.index, end.index, position))
@@ -225,7 +217,6 @@ def _batches(keys: tuple[Frame, ...], events: PairEvents | None, targets: list[_
             yield _Batch(keys, events, batch)
 
 
-def _latent(key: Frame, phase: float) -> Picture:
-    """Beyond the exposure's ends, the frame there."""
-    assert key.restoration and key.restoration.latent
-    return key.restoration.latent(phase)
+def _end(key: Frame, phase: float) -> Picture:
+    assert key.restoration
+    return key.restoration.instant(phase) if key.restoration.instant else key.picture

@@ -1,22 +1,22 @@
 """Slow-motion and deblurring jobs: which frames to draw, and what to say about them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from evinterp.errors import EvinterpError
 from evinterp.inference.devices import reporting_memory
+from evinterp.inference.exposures import Lengths
 from evinterp.inference.frame import Frame
 from evinterp.inference.grain import add_grain
 from evinterp.inference.networks import Networks
-from evinterp.inference.pipelines import blurred_exposures, restored, sharp_drafts, sharp_motion, slow_motion
+from evinterp.inference.pipelines import blurred_exposures, restored, sharp_motion, slow_motion
 from evinterp.inference.pixels import encode
 from evinterp.inference.runtime import Runtime
 from evinterp.inference.schedule import Schedule
-from evinterp.inference.shutter import measure_shutter
-from evinterp.models.deblurrer.shutter import ShutterReader
+from evinterp.inference.shutter import EstimatedLengths
 from evinterp.recording.recording import Recording
 from evinterp.retiming import Timing
 from evinterp.timeline import parse_number
@@ -24,6 +24,7 @@ from evinterp.timeline import parse_number
 LONGEST_STEP = 8  # in input frames; over more, starting the stages anew is quicker than passing the frames through
 LONG_EXPOSURE = 0.4  # of the period
 LONG_EXPOSURE_US = 8000  # below this, blur is slight however much of the period it is
+STEADY_EXPOSURE = 1.15  # exposures within this ratio are reported as one
 
 
 @dataclass(frozen=True)
@@ -50,31 +51,38 @@ class Shutter:
             if value is not None:
                 parse_number(option, value, 0, highest)
 
-    def lengths(self, recording: Recording, networks: Networks, shown: range) -> tuple[np.ndarray, str]:
-        """Each frame's exposure in microseconds, and a note that says where that came from.
-
-        An estimate is made from the `shown` frames alone, since other shots may have other exposures.
-        """
+    def lengths(self, recording: Recording, networks: Networks, cuts: bool = True) -> Lengths:
         frames, period = recording.frames, recording.timeline.period_us
-        lengths: np.ndarray | float
         if self.milliseconds is not None:
-            lengths, origin = self.milliseconds * 1e3, "as given"
-            if len(frames) > 1 and lengths > 1.02 * period:
+            if len(frames) > 1 and self.milliseconds * 1e3 > 1.02 * period:
                 raise EvinterpError(
                     f"--exposure {self.milliseconds:g}: longer than the {period / 1e3:.1f} ms between frames; "
                     "check it, or pass --capture-fps"
                 )
-        elif self.degrees is not None:
-            lengths, origin = self.degrees / 360 * period, "as given"
-        elif frames.exposures_us is not None:
-            lengths, origin = frames.exposures_us, "from the file"
+            return np.full(len(frames), self.milliseconds * 1e3)
+        if self.degrees is not None:
+            return np.full(len(frames), self.degrees / 360 * period)
+        if frames.exposures_us is not None:
+            return frames.exposures_us.astype(np.float64)
+        return EstimatedLengths(recording, networks.shutter_reader, cuts and not recording.events)
+
+    def note(self, recording: Recording, lengths_us: Collection[float]) -> str:
+        """Says how long some exposures were taken to be, and where that came from."""
+        if self != Shutter():
+            origin = "as given"
+        elif recording.frames.exposures_us is not None:
+            origin = "from the file"
         else:
-            lengths = measure_shutter(recording.select(shown), networks.load(ShutterReader)) * period
-            origin = "estimated from the blur" if lengths else "as no motion blur was found; --shutter overrides this"
-        lengths = np.broadcast_to(lengths, len(frames)).astype(np.float64)
-        usual = float(np.median(lengths[shown.start : shown.stop]))
-        angle = f" ({usual / period * 360:.0f}° shutter)" if len(frames) > 1 else ""
-        return lengths, f"exposure {usual / 1e3:.1f} ms{angle}, {origin}"
+            origin = (
+                "estimated from the blur"
+                if any(lengths_us)
+                else "as no motion blur was found; --shutter overrides this"
+            )
+        least, most = min(lengths_us), max(lengths_us)
+        shown = [least, most] if most > STEADY_EXPOSURE * least else [(least + most) / 2]
+        times = " to ".join(f"{each / 1e3:.1f}" for each in shown)
+        angles = " to ".join(f"{each / recording.timeline.period_us * 360:.0f}°" for each in shown)
+        return f"exposure {times} ms{f' ({angles} shutter)' * (len(recording.frames) > 1)}, {origin}"
 
 
 @dataclass
@@ -85,6 +93,7 @@ class Tally:
     with_events: set[int] = field(default_factory=set)
     cuts: set[int] = field(default_factory=set)  # the first frame of each new scene
     repeats: set[int] = field(default_factory=set)
+    exposures_us: set[int] = field(default_factory=set)
 
     @classmethod
     def of(cls, parts: list["Tally"]) -> "Tally":
@@ -95,6 +104,9 @@ class Tally:
             vars(self)[name] |= numbers
 
     def add(self, frame: Frame) -> None:
+        nearest = min(frame.keys, key=lambda key: abs(key.index - frame.position), default=frame)
+        if nearest.restoration:
+            self.exposures_us.add(round(nearest.restoration.length_us))
         if len(frame.keys) == 2:
             start, end = frame.keys
             self.repeats.update(range(start.index + 1, end.index))
@@ -116,6 +128,7 @@ class Job:
     grain: bool
     notes: list[str]
     exposures_with_events: tuple[int, int] | None = None  # and in all, where frames are restored
+    shutter: Shutter = Shutter()
     present: Callable[[Frame, np.ndarray], np.ndarray] = lambda frame, image: image  # what to give for each frame
     tally: Tally = field(default_factory=Tally)
 
@@ -150,6 +163,8 @@ class Job:
 
     def all_notes(self) -> list[str]:
         cuts, notes = sorted(self.tally.cuts), [*self.recording.notes, *self.notes]
+        if self.tally.exposures_us:
+            notes.append(self.shutter.note(self.recording, self.tally.exposures_us))
         if cuts:
             notes.append(f"scene cuts before frames {', '.join(map(str, cuts[:20]))}{', ...' * (len(cuts) > 20)}")
         if self.tally.repeats:
@@ -184,15 +199,12 @@ def deblur_job(recording: Recording, shown: range, networks: Networks, drawing: 
         )
     schedule = Schedule.of(recording, shown, drawing.timing, drawing.extrapolate, centred=drawing.extrapolate)
     timeline, positions, factor = recording.timeline, schedule.positions, schedule.factor
-    lengths, note = shutter.lengths(recording, networks, shown)
-    exposures = blurred_exposures(recording, lengths, networks)
+    exposures = blurred_exposures(recording, shutter.lengths(recording, networks, drawing.cuts), networks)
 
     def draw(run: range) -> Iterator[Frame]:
         if factor == 1 and timeline.even:
             return restored(exposures, networks, run, drawing.cuts)
-        if factor is None:  # the reconciler knows only evenly spaced frames
-            return sharp_drafts(exposures, networks, positions[run.start : run.stop], drawing.cuts, keep_events=False)
-        return sharp_motion(exposures, networks, positions, run, float(timeline.period_us / factor), drawing.cuts)
+        return sharp_motion(exposures, networks, positions[run.start : run.stop], drawing.cuts)
 
     with_events = exposures.count_with_events(shown), len(shown)
-    return Job(schedule, draw, networks.runtime, drawing.grain, [*networks.notes, note], with_events)
+    return Job(schedule, draw, networks.runtime, drawing.grain, list(networks.notes), with_events, shutter)

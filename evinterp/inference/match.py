@@ -1,6 +1,6 @@
 """The stage that links each input frame to its neighbours by flow, and finds scene cuts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise, starmap
 
@@ -20,7 +20,13 @@ _CORES_PER_WORKER_ON_CPU = 4  # the networks need the rest
 Arrays = tuple[np.ndarray, np.ndarray]
 
 
-def match(frames: Iterable[Frame], runtime: Runtime, coarse: bool = False, find_cuts: bool = False) -> Iterator[Frame]:
+def match(
+    frames: Iterable[Frame],
+    runtime: Runtime,
+    coarse: bool = False,
+    find_cuts: bool = False,
+    flow: Callable[[np.ndarray, np.ndarray, bool], np.ndarray] = host_flow,
+) -> Iterator[Frame]:
     """Sets `forward` and `backward`, or marks a cut. Cuts that are already marked stay."""
 
     def download(before: Frame, frame: Frame) -> tuple[Frame, Arrays | None]:
@@ -30,7 +36,7 @@ def match(frames: Iterable[Frame], runtime: Runtime, coarse: bool = False, find_
         frame, images = job
         if images is None:
             return frame, None
-        flows = host_flow(*images, coarse), host_flow(*images[::-1], coarse)
+        flows = flow(*images, coarse), flow(*images[::-1], coarse)
         return frame, None if find_cuts and is_cut(*images, *flows) else flows
 
     rest = iter(frames)
@@ -43,7 +49,7 @@ def match(frames: Iterable[Frame], runtime: Runtime, coarse: bool = False, find_
             yield replace(previous, forward=None, cut_after=True)
             previous = replace(frame, backward=None, cut_before=True)
         else:
-            forward, backward = (runtime.run(flow_tensor, flow, runtime.device) for flow in flows)
+            forward, backward = (runtime.run(flow_tensor, each, runtime.device) for each in flows)
             yield replace(previous, forward=Link(frame.index, forward))
             previous = replace(frame, backward=Link(previous.index, backward))
     yield previous

@@ -1,11 +1,24 @@
 """The weights and the device of a job."""
 
 from collections.abc import Sequence
+from functools import cached_property
+
+import torch
 
 from evinterp.files import PathLike, as_paths, check_input
 from evinterp.inference.devices import choose_device, reporting_memory
 from evinterp.inference.runtime import Runtime
-from evinterp.models.checkpoints import NETWORKS, Network, SomeNetwork, find_weights, load_network, network_name
+from evinterp.models.checkpoints import (
+    NETWORKS,
+    RETIRED,
+    Network,
+    SomeNetwork,
+    find_weights,
+    load_network,
+    network_name,
+    read_header,
+)
+from evinterp.models.deblurrer.shutter import ShutterReader
 
 Weights = PathLike | Sequence[PathLike]
 
@@ -19,8 +32,17 @@ class Networks:
             check_input(path)
         self.paths = {name: find_weights(name, self.files) for name in NETWORKS}
         self.device, self.notes = choose_device(device)
+        retired = [path for path in self.files if read_header(path).network == RETIRED]
+        self.notes += [f"{path} is not used, as `deblur` no longer has a {RETIRED}" for path in retired]
         self.runtime = Runtime(self.device)
         self._loaded: dict[str, Network] = {}
+
+    @cached_property
+    def shutter_reader(self) -> ShutterReader:
+        """On the CPU: it is small, and its fits are differences of large sums that need all of float32."""
+        network = load_network(self.paths["shutter"], torch.device("cpu"))
+        assert isinstance(network, ShutterReader)
+        return network
 
     def load(self, kind: type[SomeNetwork]) -> SomeNetwork:
         name = network_name(kind)

@@ -1,30 +1,23 @@
 """The stages, chained. Any stretch of positions gives the frames that a run over the whole clip gives there."""
 
-import math
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 
-import numpy as np
-
-from evinterp.inference.exposures import Exposures
+from evinterp.inference.exposures import Exposures, Lengths
 from evinterp.inference.frame import Frame
-from evinterp.inference.groups import spans_enough_frames
 from evinterp.inference.interpolate import Interpolation, key_range
 from evinterp.inference.match import match
 from evinterp.inference.networks import Networks
 from evinterp.inference.pixels import decode
 from evinterp.inference.restore import restore
-from evinterp.inference.revise import revise
 from evinterp.models.deblurrer.network import Deblurrer
-from evinterp.models.deblurrer.reconciler import Reconciler
 from evinterp.models.interpolator.network import Interpolator
+from evinterp.ops.blurred_flow import blurred_flow
 from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import EventTensors
 
 
-def blurred_exposures(recording: Recording, lengths_us: np.ndarray, networks: Networks) -> Exposures:
+def blurred_exposures(recording: Recording, lengths_us: Lengths, networks: Networks) -> Exposures:
     """Parallax is not followed, since motion blur shifts bright edges and passes for it."""
     return Exposures(recording, lengths_us, event_tensors(replace(recording, follow_parallax=False), networks))
 
@@ -45,36 +38,24 @@ def slow_motion(
     return interpolate(frames, positions)
 
 
-def restored(exposures: Exposures, networks: Networks, wanted: range, cuts: bool = True) -> Iterator[Frame]:
+def restored(
+    exposures: Exposures, networks: Networks, wanted: range, cuts: bool = True, knots: bool = False
+) -> Iterator[Frame]:
     """A sharp frame for each of the `wanted` input frames."""
     source, runtime = exposures.recording.frames, networks.runtime
     coarse = exposures.count_with_events(range(len(source))) > 0.9 * len(source)  # events give the motion's detail
     frames = decode(source, wanted, runtime, 2)
-    frames = match(frames, runtime, coarse, find_cuts=cuts and not exposures.events)
-    return restore(frames, wanted, exposures, networks.load(Deblurrer), runtime)
-
-
-def sharp_drafts(
-    exposures: Exposures, networks: Networks, positions: Sequence[float], cuts: bool = True, keep_events: bool = True
-) -> Iterator[Frame]:
-    """Sharp frames at increasing positions, before revision."""
-    recording, runtime = exposures.recording, networks.runtime
-    keys = key_range(positions, len(recording.frames))
-    interpolate = Interpolation(recording, exposures.events, networks.load(Interpolator), runtime, True, keep_events)
-    frames = restored(exposures, networks, range(max(keys.start - 1, 0), keys.stop + 1), cuts)
-    frames = match(frames, runtime, coarse=True)
-    return interpolate(frames, positions)
+    frames = match(frames, runtime, coarse, cuts and not exposures.events, blurred_flow)
+    return restore(frames, wanted, exposures, networks.load(Deblurrer), runtime, knots)
 
 
 def sharp_motion(
-    exposures: Exposures, networks: Networks, positions: Sequence[float], part: range, step_us: float, cuts: bool = True
+    exposures: Exposures, networks: Networks, positions: Sequence[float], cuts: bool = True
 ) -> Iterator[Frame]:
-    """Sharp frames at a `part` of positions that are `step_us` apart. The others may be needed to revise them."""
-    if not spans_enough_frames(exposures.lengths_us, step_us).any():
-        return sharp_drafts(exposures, networks, positions[part.start : part.stop], cuts, keep_events=False)
-    # An exposure's group lies between its two neighbours, with at most one more frame on either side.
-    first = max(bisect_left(positions, math.floor(positions[part.start]) - 1) - 1, 0)
-    stop = bisect_right(positions, math.ceil(positions[part.stop - 1]) + 1) + 1
-    frames = sharp_drafts(exposures, networks, positions[first:stop], cuts)
-    frames = revise(frames, step_us, exposures, networks.load(Reconciler), networks.runtime)
-    return islice(frames, part.start - first, part.stop - first)
+    """Sharp frames at increasing positions."""
+    recording, runtime = exposures.recording, networks.runtime
+    keys = key_range(positions, len(recording.frames))
+    interpolate = Interpolation(recording, exposures.events, networks.load(Interpolator), runtime, extrapolate=True)
+    frames = restored(exposures, networks, range(max(keys.start - 1, 0), keys.stop + 1), cuts, knots=True)
+    frames = match(frames, runtime, coarse=True)
+    return interpolate(frames, positions)

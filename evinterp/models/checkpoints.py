@@ -13,27 +13,25 @@ from safetensors.torch import load_file, save
 from evinterp.errors import EvinterpError
 from evinterp.models.deblurrer.config import DeblurrerConfig
 from evinterp.models.deblurrer.network import Deblurrer
-from evinterp.models.deblurrer.reconciler import Reconciler, ReconcilerConfig
 from evinterp.models.deblurrer.shutter import ShutterConfig, ShutterReader
 from evinterp.models.interpolator.network import Interpolator, InterpolatorConfig
 from evinterp.models.migrations import FORMAT_VERSION, StoredNetwork, migrate
 
 WIDEST, MOST_BLOCKS = 512, 32
 
-Network = Interpolator | Deblurrer | Reconciler | ShutterReader
+Network = Interpolator | Deblurrer | ShutterReader
 SomeNetwork = TypeVar("SomeNetwork", bound=Network)
 NETWORKS: dict[str, type[Network]] = {
     "slowmo": Interpolator,
     "deblur": Deblurrer,
-    "reconciler": Reconciler,
     "shutter": ShutterReader,
 }
 _CONFIGS: dict[str, type] = {
     "slowmo": InterpolatorConfig,
     "deblur": DeblurrerConfig,
-    "reconciler": ReconcilerConfig,
     "shutter": ShutterConfig,
 }
+RETIRED = "reconciler"  # its files are still accepted, and not used
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the weights inside the package; a checkout, beside it.
@@ -75,7 +73,7 @@ def read_header(path: Path) -> Header:
     try:
         with safe_open(path, "pt") as file:
             stated = json.loads((file.metadata() or {})["evinterp"])
-        if stated["format"] > FORMAT_VERSION or stated["network"] not in NETWORKS:
+        if stated["format"] > FORMAT_VERSION or stated["network"] not in (*NETWORKS, RETIRED):
             raise EvinterpError(f"{path}: written by a newer evinterp; upgrade to use it")
         if stated["format"] not in range(1, FORMAT_VERSION + 1):
             raise ValueError("no such format")

@@ -10,16 +10,25 @@ from evinterp.simulation.scene import LayeredScene
 from evinterp.simulation.sprites import Sprite
 
 
-def soften(rng: Rng, scene: LayeredScene) -> None:
-    """Puts the backdrop, or everything, out of focus. Unlike motion blur, this is to be kept."""
-    radius = rng.log_uniform(1.2, 7)
+def defocused(rng: Rng, images: list[Tensor]) -> list[Tensor]:
+    """All through one random lens. Unlike motion blur, this is to be kept."""
+    radius = rng.log_uniform(1.2, 10)
     offsets = np.arange(-int(1.5 * radius) - 1, int(1.5 * radius) + 2)
     distance = np.hypot(offsets[:, None], offsets)
-    kernel = np.exp(-2 * (distance / radius) ** 2) if rng.chance(0.5) else (radius + 0.5 - distance).clip(0, 1)
-    for layer in [scene.backdrop, *(scene.layers if rng.chance(0.6) else [])]:
-        if not isinstance(layer, Sprite):
-            planes = [cv2.filter2D(plane, -1, kernel / kernel.sum()) for plane in layer.texture[0].cpu().numpy()]
-            layer.texture = torch.from_numpy(np.stack(planes))[None].to(rng.device)
+    kernel = np.exp(-2 * (distance / radius) ** 2) if rng.chance(0.6) else (radius + 0.5 - distance).clip(0, 1)
+
+    def through_lens(image: Tensor) -> Tensor:
+        planes = [cv2.filter2D(plane, -1, kernel / kernel.sum()) for plane in image.flatten(0, 1).cpu().numpy()]
+        return torch.from_numpy(np.stack(planes)).view_as(image).to(image.device)
+
+    return list(map(through_lens, images))
+
+
+def soften(rng: Rng, scene: LayeredScene) -> None:
+    """Puts the backdrop, or everything, out of focus."""
+    layers = [each for each in [scene.backdrop, *scene.layers * rng.chance(0.6)] if not isinstance(each, Sprite)]
+    for layer, texture in zip(layers, defocused(rng, [each.texture for each in layers]), strict=True):
+        layer.texture = texture
 
 
 def add_highlights(rng: Rng, scene: LayeredScene) -> None:

@@ -17,7 +17,6 @@ from evinterp.inference.runtime import Runtime
 from evinterp.media import Frames
 from evinterp.models.checkpoints import find_weights, load_network
 from evinterp.models.deblurrer.network import Deblurrer
-from evinterp.models.deblurrer.reconciler import Reconciler
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import EventTensors
@@ -96,7 +95,7 @@ def main():
     watch(EventTensors, "maps", "events")
     watch(Interpolator, "forward", "interpolator")
     watch(Deblurrer, "forward", "deblurrer")
-    watch(Reconciler, "forward", "reconciler")
+    watch(Deblurrer, "knot_corrections", "deblurrer's knots")
     start = time.perf_counter()
     count = globals()[sys.argv[1]](*sys.argv[2:])
     print(json.dumps({"count": count, "seconds": time.perf_counter() - start, "stages": spent}))

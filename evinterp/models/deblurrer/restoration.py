@@ -44,5 +44,5 @@ def draw_instant(sharp: Tensor, trajectory: Tensor, corrections: Tensor, phase: 
     for index, knot in enumerate(KNOTS):
         if (weight := 1 - abs(phase - knot) / _KNOT_SPACING) > 0:
             to_knot = flow + warp(trajectory[:, index], flow / 4)
-            image.add_(warp(corrections[:, index, None], enlarge(to_knot, 4), "bicubic"), alpha=weight)
+            image.add_(warp(corrections[:, index, None].float(), enlarge(to_knot, 4), "bicubic"), alpha=weight)
     return image

@@ -16,14 +16,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evinterp.ops.blur import PATCH, cepstra, log_power
-from evinterp.ops.imaging import length, luma, pad, pixel_grid, sample, smooth, smooth_widely, squash
+from evinterp.ops.imaging import halve, length, luma, pad, pixel_grid, sample, shrink, smooth, smooth_widely, squash
 from evinterp.ops.matching import FLOW_SCALE
 
 SHARES = torch.linspace(0, 1, 21)
 SHORTEST_SHARE = 0.18  # anything shorter is left alone, as sharp
 _LIKELY_SHARP = 0.35  # deblurring a sharp clip does more harm than leaving a faint blur
 _MOST_PATCHES = 32
-_SLOWEST = 1.5  # pixels a period
+_SLOWEST, _FASTEST = 1.5, 24  # pixels a period
 _FLOORS = (0.02, 0.15)  # noise and imperfect flow fill a blur's spectral zeros to about this power
 _GRID = list(
     product((0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 26), (-20, -10, -4, 0, 4, 10, 20))
@@ -36,12 +36,27 @@ class ShutterConfig:
 
 
 class Moving(NamedTuple):
-    """A frame and its flows to the frames before and after, which span `periods` each."""
+    """A frame's luma and its smoothed flows to the frames before and after, which span `periods` each."""
 
     image: Tensor
     backward: Tensor | None
     forward: Tensor | None
     periods: tuple[float, float] = (1, 1)
+
+    @classmethod
+    def of(cls, image: Tensor, flows: Sequence[Tensor | None], periods: tuple[float, float] = (1, 1)) -> "Moving":
+        backward, forward = (None if flow is None else smooth_widely(flow, 4) for flow in flows)
+        return cls(luma(image), backward, forward, periods)
+
+    def halved(self) -> "Moving":
+        backward, forward = (None if flow is None else halve(flow) / 2 for flow in (self.backward, self.forward))
+        return Moving(halve(self.image), backward, forward, self.periods)
+
+    def is_too_fast(self) -> bool:
+        """Whether its longest possible blur would not fit in a patch, as it might in the `halved` frame."""
+        sides = zip((self.backward, self.forward), self.periods, strict=True)
+        speeds = [float(length(flow).median()) / periods for flow, periods in sides if flow is not None]
+        return min(self.image.shape[2:]) >= 2 * PATCH and sum(speeds) > _FASTEST * len(speeds)
 
 
 class ShutterFeatures(NamedTuple):
@@ -55,7 +70,7 @@ class ShutterFeatures(NamedTuple):
 
 
 def _at(field: Tensor, centres: Tensor) -> Tensor:
-    return sample(smooth_widely(field, 4), centres.T[None, :, None] / FLOW_SCALE)[0, :, 0].T
+    return sample(field, centres.T[None, :, None] / FLOW_SCALE)[0, :, 0].T
 
 
 def _motion(frame: Moving, centres: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,7 +83,7 @@ def _motion(frame: Moving, centres: Tensor) -> tuple[Tensor, Tensor]:
 def _spectra(image: Tensor, centres: Tensor) -> Tensor:
     """Cut at whole pixels, since resampling would itself blur."""
     positions = centres.round()[:, :, None, None] + pixel_grid(PATCH, PATCH, image.device) - PATCH // 2
-    return log_power(sample(luma(image), positions)[:, 0])
+    return log_power(sample(image, positions)[:, 0])
 
 
 def _aligned(spectra: Tensor, direction: Tensor) -> Tensor:
@@ -129,16 +144,35 @@ def _dips(spectra: Tensor, velocity: Tensor) -> list[Tensor]:
     return list(squash(values, 0.08).unbind(1))
 
 
+def _velocities(before: Moving | None, frame: Moving, after: Moving | None, centres: Tensor) -> list[Tensor]:
+    """Of the patches in the three frames. A missing frame is like the middle one."""
+    sides = (before, frame.backward), (after, frame.forward)
+    earlier, later = (_motion(other or frame, _moved(centres, flow))[0] for other, flow in sides)
+    own = _motion(frame, centres)[0]
+    if not (before and after and before.backward is not None and after.forward is not None):
+        return [earlier, own, later]
+    # A swinging camera is faster at the middle than its mean over two periods.
+    excess = (2 * own - earlier - later) / 6
+    share = (excess * own).sum(1, keepdim=True) / (own.square().sum(1, keepdim=True) + 1)
+    return [earlier * (1 + share.clamp(-0.3, 0.3)), own + excess, later * (1 + share.clamp(-0.3, 0.3))]
+
+
+def _moved(centres: Tensor, flow: Tensor | None) -> Tensor:
+    return centres if flow is None else centres + _at(flow, centres)
+
+
 def shutter_features(before: Moving | None, frame: Moving, after: Moving | None) -> ShutterFeatures:
     """About the frame's most textured moving patches. The frame must have a flow to each neighbour given."""
     device, hop = frame.image.device, PATCH // 2
     rows, columns = (max(extent // hop - 1, 1) for extent in frame.image.shape[2:])
     centres = (pixel_grid(rows, columns, device)[0].flatten(1).T + 1) * hop
-    texture = _at(F.avg_pool2d((luma(frame.image) - smooth_widely(luma(frame.image), 2)).abs(), FLOW_SCALE), centres)
+    detail = shrink((frame.image - smooth_widely(frame.image, 2)).abs_(), FLOW_SCALE)
+    texture = _at(smooth_widely(detail, 4), centres)
     moving = _motion(frame, centres)[0].norm(dim=1) > _SLOWEST
     chosen = (texture[:, 0] + moving).topk(min(_MOST_PATCHES, (2 * len(centres) + 2) // 3)).indices
     centres, band = centres[chosen], _band(device)
-    spectra, (velocity, acceleration) = _spectra(frame.image, centres), _motion(frame, centres)
+    spectra, acceleration = _spectra(frame.image, centres), _motion(frame, centres)[1]
+    earlier, velocity, later = _velocities(before, frame, after, centres)
     speed, direction = velocity.norm(dim=1, keepdim=True), F.normalize(velocity)
     own, blurs = _aligned(spectra, direction), [band.blur(velocity, floor) for floor in _FLOORS]
     fits = [gain for blur in blurs for gain in band.gains(spectra, blur, slice(1, 3))] + _dips(spectra, velocity)
@@ -146,9 +180,8 @@ def shutter_features(before: Moving | None, frame: Moving, after: Moving | None)
     patch = [(own - own.mean(1, keepdim=True)) / 2, own.mean(1, keepdim=True) / 2, *_compared(acceleration, velocity)]
     patch += [squash(speed, 8), (speed + 1).log()]
     # The same piece of the scene, in a frame that moved differently, differs only by its blur.
-    for other, flow in (before, frame.backward), (after, frame.forward):
-        there = centres if flow is None else centres + _at(flow, centres)
-        difference, speeds = spectra - _spectra((other or frame).image, there), _motion(other or frame, there)[0]
+    for other, flow, speeds in (before, frame.backward, earlier), (after, frame.forward, later):
+        difference = spectra - _spectra((other or frame).image, _moved(centres, flow))
         fits += band.gains(difference, blurs[0] - band.blur(speeds, _FLOORS[0]), slice(0, 2))
         patch += [_aligned(difference, direction), *_compared(speeds - velocity, velocity)]
     return ShutterFeatures(torch.cat(patch, 1), torch.stack(fits, 2), moving[chosen])

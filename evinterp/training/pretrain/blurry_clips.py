@@ -52,6 +52,7 @@ class Clip(NamedTuple):
     frames: list[Tensor]
     takes: list[Take]
     gamma: float
+    exposed: Tensor  # the frames before noise and compression
 
 
 def film_clip(rng: Rng, scene: Scene, shutters: list[float], instants: list[int], ghosted: bool) -> Clip:
@@ -66,7 +67,7 @@ def film_clip(rng: Rng, scene: Scene, shutters: list[float], instants: list[int]
         gains = 1 + rng.normals(FRAMES, 1, 1, 1) * rng.log_uniform(0.005, 0.05)
         gains[FRAMES // 2] = 1
         exposed = exposed * gains
-    return Clip(list(phone.develop(rng, exposed).split(1)), takes, phone.camera.gamma)
+    return Clip(list(phone.develop(rng, exposed).split(1)), takes, phone.camera.gamma, exposed)
 
 
 def flow_between(rng: Rng, scene: Scene, clip: Clip, start: int, end: int, coarse: bool = False) -> Tensor:

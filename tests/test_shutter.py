@@ -1,0 +1,61 @@
+"""Each frame's exposure, as `deblur` estimates it."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+import evinterp
+from evinterp.inference import shutter
+from evinterp.inference.jobs import Shutter
+from evinterp.inference.networks import Networks
+from evinterp.recording.inputs import Inputs
+from evinterp.recording.opening import open_recording
+from tests.rigs import write_video
+from tests.test_deblur import WALL, blurred, blurry_video, view
+
+OPENING = [0.02] * 4 + [0.3, 0.6] + [0.9] * 4  # as when a camera turns from a window to a dim room
+
+
+def video(images):
+    return write_video(Path("in.mkv"), images, 25, "ffv1")
+
+
+def shares(path):
+    recording = open_recording(Inputs(path))
+    lengths = Shutter().lengths(recording, Networks(device="cpu"))
+    return [lengths[index] / recording.timeline.period_us for index in range(len(recording.frames))]
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.75, 1])
+def test_a_steady_shutter_is_estimated(share):
+    assert shares(blurry_video(range(4), share)) == pytest.approx([share] * 4, abs=0.11)
+
+
+def test_stripes_along_the_motion_do_not_hide_the_blur():
+    stripes = cv2.resize(np.random.default_rng(0).normal(0, 25, (1, 80)), (400, 200))[..., None]
+    wall = (WALL * 0.6 + 50 + stripes).clip(0, 255)
+
+    def exposed(time):
+        shifts = [np.array([[1, 0, -40], [0, 1, -10 - 10 * (time + phase)]]) for phase in np.arange(15) / 20]
+        return np.mean([cv2.warpAffine(wall, shift, (160, 128)) for shift in shifts], 0).astype(np.uint8)
+
+    assert shares(video(map(exposed, range(5)))) == pytest.approx([0.75] * 5, abs=0.11)
+
+
+def test_the_summary_gives_the_range_of_exposures(run):
+    printed = run("deblur", video([blurred(time, share) for time, share in enumerate(OPENING[2:8])]))
+    assert "exposure 0.0 to 3" in printed and "estimated from the blur" in printed
+
+
+def test_each_shot_has_its_own_exposure():
+    images = [blurred(time, 0.9) for time in range(3)] + [255 - view(time)[::-1] for time in range(3)]
+    assert shares(video(images)) == pytest.approx([0.9] * 3 + [0] * 3, abs=0.11)
+
+
+def test_an_estimate_does_not_depend_on_the_range(monkeypatch):
+    path = video([blurred(time, share, (64, 96)) for time, share in enumerate(OPENING)])
+    whole = list(evinterp.deblur_frames(path))
+    monkeypatch.setattr(shutter, "_BLOCK", 3)
+    np.testing.assert_array_equal(list(evinterp.deblur_frames(path, start=0.19, end=0.3)), whole[5:8])
