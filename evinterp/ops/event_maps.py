@@ -13,7 +13,7 @@ from evinterp.ops.imaging import inside, pixel_grid, resize, sample
 CONTEXT = 0.25  # events this many periods around a span tell how near each pixel was to firing
 _INSTANT = 1e-6  # in periods; it keeps an event's key from being zero, and a quotient from being 0 / 0
 _ODD_TO_NEGATIVE = 1 - 2**31  # an int32 times this has its lowest bit copied to the sign bit
-_CACHED_CELLS = 2**16  # a CPU works through the maps in pieces that stay in its cache
+_CACHED_CELLS = 2**19  # a CPU works in pieces that stay in its cache; smaller ones are no quicker
 
 
 class EventBlock(NamedTuple):
