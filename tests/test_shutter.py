@@ -12,6 +12,7 @@ from evinterp.inference.jobs import Shutter
 from evinterp.inference.networks import Networks
 from evinterp.recording.inputs import Inputs
 from evinterp.recording.opening import open_recording
+from tests.conftest import psnr
 from tests.rigs import write_video
 from tests.test_deblur import WALL, blurred, blurry_video, view
 
@@ -44,8 +45,16 @@ def test_stripes_along_the_motion_do_not_hide_the_blur():
     assert shares(video(map(exposed, range(5)))) == pytest.approx([0.75] * 5, abs=0.11)
 
 
+def test_automatic_exposure_harms_no_frame():
+    images = [blurred(time, share) for time, share in enumerate(OPENING)]
+    sharp = list(evinterp.deblur_frames(video(images)))
+    gains = [psnr([sharp[time]], [view(time)]) - psnr([images[time]], [view(time)]) for time in range(len(images))]
+    np.testing.assert_array_equal(sharp[:4], images[:4])
+    assert min(gains) >= 0 and min(gains[5:]) > 2
+
+
 def test_the_summary_gives_the_range_of_exposures(run):
-    printed = run("deblur", video([blurred(time, share) for time, share in enumerate(OPENING[2:8])]))
+    printed = run("deblur", video([blurred(time, share) for time, share in enumerate([0] * 3 + [0.9] * 4)]))
     assert "exposure 0.0 to 3" in printed and "estimated from the blur" in printed
 
 
@@ -59,3 +68,10 @@ def test_an_estimate_does_not_depend_on_the_range(monkeypatch):
     whole = list(evinterp.deblur_frames(path))
     monkeypatch.setattr(shutter, "_BLOCK", 3)
     np.testing.assert_array_equal(list(evinterp.deblur_frames(path, start=0.19, end=0.3)), whole[5:8])
+
+
+@pytest.mark.parametrize("softness", [1.5, 2.5, 4])
+def test_soft_focus_is_left_alone(softness):
+    noise = np.random.default_rng(0).normal(0, 1, (5, 128, 160, 3))
+    soft = [cv2.GaussianBlur(view(time), (0, 0), softness) + grain for time, grain in enumerate(noise)]
+    assert shares(video([image.round().clip(0, 255).astype(np.uint8) for image in soft])) == [0] * 5

@@ -2,8 +2,10 @@
 
 import threading
 from functools import lru_cache
+from statistics import median
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +13,14 @@ from evinterp.inference.frame import Frame, with_neighbours
 from evinterp.inference.match import match
 from evinterp.inference.pixels import decode
 from evinterp.inference.runtime import Runtime
-from evinterp.models.deblurrer.shutter import SHARES, Moving, ShutterReader, likeliest_share, shutter_features
+from evinterp.models.deblurrer.shutter import (
+    SHARES,
+    Moving,
+    ShutterReader,
+    chance_of_sharp,
+    likeliest_share,
+    shutter_features,
+)
 from evinterp.ops.blurred_flow import blurred_flow
 from evinterp.recording.recording import Recording
 
@@ -19,12 +28,22 @@ REACH = 8  # frames on either side that have a say
 _BLOCK = 24  # frames that are read at once
 _REMEMBERED_BLOCKS = 64
 # From one frame to the next, an exposure mostly stays, at times drifts by about `_DRIFT`, and seldom jumps.
-_DRIFTS, _JUMPS, _DRIFT = 0.05, 0.01, 0.12
+_DRIFTS, _JUMPS, _DRIFT = 0.15, 0.02, 0.15
 _OTHERS_WEIGHT = 0.6  # frames of one scene mislead alike, so together they tell less than their number
+_CHECKED = 3  # frames on either side that share in the check, so that its outcome does not flicker
+_SURELY, _PROBABLY, _POSSIBLY = 0.9, 0.5, 0.1  # chances of being sharp
+_CLEAR_FIT = 0.08  # what a blur of two or three pixels gives
+
+
+class Reading(NamedTuple):
+    """Of one frame, for each of SHARES."""
+
+    likelihood: Tensor  # its log
+    fit: Tensor
 
 
 class Evidence(NamedTuple):
-    likelihood: Tensor | None  # the log, for each of SHARES; None if nothing moves
+    reading: Reading | None  # None if nothing moves
     cut_before: bool
 
 
@@ -44,19 +63,19 @@ class EstimatedLengths:
     def _estimate(self, index: int) -> float:
         around = range(max(index - REACH, 0), min(index + REACH + 1, len(self._recording.frames)))
         evidence = [self._block(each // _BLOCK)[each % _BLOCK] for each in around]
-        return steadied_share(evidence, index - around.start, self._network.prior)
+        return frame_share(evidence, index - around.start, self._network.prior)
 
     def _read(self, block: int) -> list[Evidence]:
         source, runtime = self._recording.frames, self._runtime
         wanted = range(block * _BLOCK, min((block + 1) * _BLOCK, len(source)))
         frames = match(decode(source, wanted, runtime, 2), runtime, True, self._cuts, blurred_flow)
         return [
-            Evidence(self._likelihood(before, frame, after), frame.cut_before)
+            Evidence(self._reading(before, frame, after), frame.cut_before)
             for before, frame, after in with_neighbours(frames)
             if frame.index in wanted
         ]
 
-    def _likelihood(self, before: Frame | None, frame: Frame, after: Frame | None) -> Tensor | None:
+    def _reading(self, before: Frame | None, frame: Frame, after: Frame | None) -> Reading | None:
         before, after = before if frame.backward else None, after if frame.forward else None
         if not (before or after):
             return None
@@ -66,7 +85,9 @@ class EstimatedLengths:
         while own.is_too_fast():
             earlier, own, later = earlier and earlier.halved(), own.halved(), later and later.halved()
         features = shutter_features(earlier, own, later)
-        return self._network(features) - self._network.prior if features.moving.any() else None
+        if not features.moving.any():
+            return None
+        return Reading(self._network(features) - self._network.prior, features.spectral_fit())
 
     def _moving(self, frame: Frame, outlined: bool) -> Moving:
         times, period = self._recording.frames.times_us, self._recording.timeline.period_us
@@ -76,21 +97,37 @@ class EstimatedLengths:
         return Moving.of(image, [link.flow if link else None for link in links], (before, after))
 
 
-def steadied_share(evidence: list[Evidence], index: int, prior: Tensor) -> float:
-    """One of some consecutive frames' shares of the period, by a hidden Markov chain over those in its shot."""
+def frame_share(evidence: list[Evidence], index: int, prior: Tensor) -> float:
+    """How much of the period one of some consecutive frames was exposed for; 0 if it is to be left alone."""
     first = max(each for each in range(index + 1) if not each or evidence[each].cut_before)
     stop = next((each for each in range(index + 1, len(evidence)) if evidence[each].cut_before), len(evidence))
-    own, likelihoods = evidence[index].likelihood, [each.likelihood for each in evidence]
-    if all(each is None for each in likelihoods[first:stop]):
-        return 0.0
+    shot, index = [each.reading for each in evidence[first:stop]], index - first
+    share = _steadied(shot, index, prior) if any(shot) else 0
+    return 0.0 if _contradicted(shot, index, share, prior) else share
+
+
+def _steadied(shot: list[Reading | None], index: int, prior: Tensor) -> float:
+    """By a hidden Markov chain."""
     drift = (-0.5 * ((SHARES[:, None] - SHARES) / _DRIFT) ** 2).softmax(1)
     change = (1 - _DRIFTS - _JUMPS) * torch.eye(len(SHARES)) + _DRIFTS * drift + _JUMPS * prior.softmax(0)
-    belief = prior if own is None else prior + own
-    for side in likelihoods[first:index], likelihoods[index + 1 : stop][::-1]:
+    likelihoods = [each.likelihood if each else torch.zeros_like(prior) for each in shot]
+    belief = prior + likelihoods[index]
+    for side in likelihoods[:index], likelihoods[:index:-1]:
         message = torch.zeros_like(prior)
         for likelihood in side:  # from the furthest inwards
-            message = (
-                change @ (message if likelihood is None else message + _OTHERS_WEIGHT * likelihood).softmax(0)
-            ).log()
-        belief = belief + message
+            message = (change @ (message + _OTHERS_WEIGHT * likelihood).softmax(0)).log()
+        belief += message
     return float(likeliest_share(belief.log_softmax(0)))
+
+
+def _contradicted(shot: list[Reading | None], index: int, share: float, prior: Tensor) -> bool:
+    """Whether the frames, each by itself, show no such blur. Soft focus leaves each in doubt, yet doubts add up."""
+
+    def sharp(reading: Reading) -> float:
+        return float(chance_of_sharp((reading.likelihood + prior).log_softmax(0)))
+
+    own, near = shot[index], [each for each in shot[max(index - _CHECKED, 0) : index + _CHECKED + 1] if each]
+    if not own:
+        return False
+    usual, fit = median(map(sharp, near)), median(float(each.fit[(SHARES - share).abs().argmin()]) for each in near)
+    return sharp(own) > _SURELY or usual > float(np.interp(fit, (0, _CLEAR_FIT), (_POSSIBLY, _PROBABLY)))

@@ -64,9 +64,9 @@ class ShutterFeatures(NamedTuple):
     fits: Tensor  # [patch, share, feature]
     moving: Tensor  # [patch]
 
-    @classmethod
-    def join(cls, parts: Sequence["ShutterFeatures"]) -> "ShutterFeatures":
-        return cls(*map(torch.cat, zip(*parts, strict=True)))
+    def spectral_fit(self) -> Tensor:
+        """For each share, above 0 if its blur explains the moving patches' spectra better than no blur does."""
+        return self.fits[self.moving, :, 2].mean(0)
 
 
 def _at(field: Tensor, centres: Tensor) -> Tensor:
@@ -212,8 +212,11 @@ class ShutterReader(nn.Module):
         return (10 * (votes * weight).sum(-2) / (weight.sum(-2) + 1) + self.prior).log_softmax(-1)
 
 
+def chance_of_sharp(log_probabilities: Tensor) -> Tensor:
+    return log_probabilities[..., : int((SHARES < SHORTEST_SHARE).sum())].exp().sum(-1)
+
+
 def likeliest_share(log_probabilities: Tensor) -> Tensor:
-    """The median; 0 if the frames may well be sharp."""
-    cumulative, shares = log_probabilities.exp().cumsum(-1), SHARES.to(log_probabilities)
-    median = shares[(cumulative < 0.5).sum(-1)]
-    return median * (cumulative[..., (shares < SHORTEST_SHARE).sum() - 1] < _LIKELY_SHARP)
+    """The median; 0 if the frame may well be sharp."""
+    median = SHARES.to(log_probabilities)[(log_probabilities.exp().cumsum(-1) < 0.5).sum(-1)]
+    return median * (chance_of_sharp(log_probabilities) < _LIKELY_SHARP)
