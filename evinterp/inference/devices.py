@@ -48,15 +48,20 @@ def pick_device(name: str) -> torch.device:
     return choose_device(name).device
 
 
-def precision(device: torch.device, training: bool = False) -> torch.autocast:
-    """Products take 16 bits on CUDA, and in training on a CPU that has bfloat16; everything else is float32.
+def is_bfloat16_cpu(device: torch.device) -> bool:
+    """Such a CPU convolves twice as fast in bfloat16 as in float32."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
-    Drawing needs float16's finer steps. Training needs bfloat16's range, and does without on cards that lack it.
+
+def precision(device: torch.device, training: bool = False) -> torch.autocast:
+    """Products take 16 bits on CUDA, and in training on a CPU that has bfloat16.
+
+    Drawing takes float16, for its finer steps. Training needs bfloat16's range, and does without on cards that lack it.
     """
     if device.type == "cuda":
         halved = not training or torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        halved = training and device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        halved = training and is_bfloat16_cpu(device)
     return torch.autocast(device.type, torch.bfloat16 if training else torch.float16, enabled=halved)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 
 from evinterp.files import PathLike, as_paths, check_input
-from evinterp.inference.devices import choose_device, reporting_memory
+from evinterp.inference.devices import choose_device, is_bfloat16_cpu, reporting_memory
 from evinterp.inference.runtime import Runtime
 from evinterp.models.checkpoints import (
     NETWORKS,
@@ -19,6 +19,7 @@ from evinterp.models.checkpoints import (
     read_header,
 )
 from evinterp.models.deblurrer.shutter import ShutterReader
+from evinterp.models.layers import to_bfloat16
 
 Weights = PathLike | Sequence[PathLike]
 
@@ -49,6 +50,8 @@ class Networks:
         if name not in self._loaded:
             with reporting_memory():
                 self._loaded[name] = load_network(self.paths[name], self.device)
+            if name == "slowmo" and is_bfloat16_cpu(self.device):
+                to_bfloat16(self._loaded[name])
         network = self._loaded[name]
         assert isinstance(network, kind)
         return network

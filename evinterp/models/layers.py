@@ -83,7 +83,8 @@ class Trunk(nn.Module):
         if self.context is not None and context is not None:
             parts += _with_weights(context, self.context)
         # Inputs that are the same at every pixel only add to the bias, which enters as the weight of a channel of ones.
-        bias = sum((plane.flatten(1) @ rows.sum(1) for plane, rows in parts if plane.shape[-1] == 1), _bias(self.entry))
+        constants = [(plane.flatten(1).to(rows.dtype), rows) for plane, rows in parts if plane.shape[-1] == 1]
+        bias = sum((values @ rows.sum(1) for values, rows in constants), _bias(self.entry))
         maps = [(plane, rows.flatten(0, 1)) for plane, rows in parts if plane.shape[-1] > 1]
         maps.append((inputs[0].new_ones(()).expand(1, 1, height, width), bias.view(-1, 1, self.entry.out_channels)))
         # Inputs that need no gradient get a product of their own, which spares the backward pass most of its work.
@@ -92,13 +93,14 @@ class Trunk(nn.Module):
         features = features.view(batch, height, width, -1).permute(0, 3, 1, 2)
         features = self.blocks(features + self.coarser(features) if self.coarser else features)
         output = torch.bmm(self.readout.weight.flatten(1).expand(batch, -1, -1), features.relu_().flatten(2))
-        return output.view(batch, -1, height, width).float().add_(_bias(self.readout)[:, None, None])
+        return output.view(batch, -1, height, width).float().add_(_bias(self.readout).float()[:, None, None])
 
 
 def _product(maps: list[tuple[Tensor, Tensor]], batch: int, height: int, width: int) -> Tensor:
     """Planes times their weights, as [batch, pixel, output]."""
-    joined = _as_rows([plane.expand(batch, -1, -1, -1) for plane, _ in maps], height, width)
-    return torch.bmm(joined.mT, torch.cat([rows.expand(batch, -1, -1) for _, rows in maps], 1))
+    weights = torch.cat([rows.expand(batch, -1, -1) for _, rows in maps], 1)
+    joined = _as_rows([plane.expand(batch, -1, -1, -1) for plane, _ in maps], height, width, weights.dtype)
+    return torch.bmm(joined.mT, weights)
 
 
 def _with_weights(planes: list[Tensor], layer: nn.Conv2d) -> list[tuple[Tensor, Tensor]]:
@@ -107,20 +109,28 @@ def _with_weights(planes: list[Tensor], layer: nn.Conv2d) -> list[tuple[Tensor, 
     return list(zip(planes, weights, strict=True))
 
 
-def _as_rows(planes: list[Tensor], height: int, width: int) -> Tensor:
+def _as_rows(planes: list[Tensor], height: int, width: int, dtype: torch.dtype) -> Tensor:
     """[batch, channel, pixel], where a plane of twice the size gives four channels."""
     if not native.suits(*planes):
         sized = [F.pixel_unshuffle(plane, 2) if plane.shape[-1] > width else plane for plane in planes]
-        return torch.cat(sized, 1).flatten(2)
+        return torch.cat(sized, 1).flatten(2).to(dtype)
     counts = [plane[0].numel() // (height * width) for plane in planes]
-    # At usual frame sizes, unpadded rows share cache sets, which halves a CPU's speed.
-    rows = torch.empty(len(planes[0]), sum(counts), height * width + 16)[..., :-16]
+    # At usual frame sizes, unpadded rows share cache sets, which halves the speed of a product in float32.
+    padding = 16 * (dtype == torch.float32)
+    rows = torch.empty(len(planes[0]), sum(counts), height * width + padding, dtype=dtype)[..., : height * width]
     for plane, part in zip(planes, rows.unflatten(2, (height, width)).split(counts, 1), strict=True):
         if plane.shape[-1] > width:
-            native.pixel_unshuffle(plane, part)
+            native.pixel_unshuffle(plane.to(dtype), part)
         else:
             part.copy_(plane)
     return rows
+
+
+def to_bfloat16(network: nn.Module) -> None:
+    """For drawing: the convolutions then compute as they did in training. Unlike autocast, it leaves all else alone."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            layer.bfloat16().register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
 
 
 def _bias(layer: nn.Conv2d) -> Tensor:

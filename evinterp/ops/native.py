@@ -51,6 +51,8 @@ def pixel_shuffle(parts: Tensor) -> Tensor:
 
 def pixel_unshuffle(image: Tensor, parts: Tensor) -> None:
     """The reverse of `pixel_shuffle`, written into `parts`."""
+    if image.dtype == torch.bfloat16:  # which NumPy lacks
+        image, parts = image.view(torch.int16), parts.view(torch.int16)
     for rows, halves in _interleaved(image, parts):
         cv2.split(rows, halves)
 
