@@ -10,7 +10,8 @@ from typing import NamedTuple
 from evinterp.inference.frame import Frame, Link, Picture
 from evinterp.inference.instants import instant_share
 from evinterp.inference.match import greys
-from evinterp.inference.pairs import PairEvents, PreparedPair, Side, Span
+from evinterp.inference.pair_events import PairEvents, Span
+from evinterp.inference.pairs import PreparedPair, Side
 from evinterp.inference.runtime import Runtime
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.ops.matching import flow_tensor, host_flow
@@ -145,8 +146,9 @@ class Interpolation:
         sides = side(start, start.forward, start.backward, -1), side(end, end.backward, end.forward, 2)
         span, elapsed = self._span(start, end), self.recording.timeline.elapsed_us
         adapt_us = 0 if start.restoration else elapsed(end.index) - elapsed(start.index)
-        events = PairEvents(span, times, self.runtime, bool(self.network.chain)) if span else None
-        return PreparedPair(self.network, self.runtime, sides, events, adapt_us)
+        events = PairEvents(span, times, self.runtime) if span else None
+        beyond = self.extrapolate and (start.index == 0 or end.index == len(self.recording.frames) - 1)
+        return PreparedPair(self.network, self.runtime, sides, events, adapt_us, beyond)
 
     def _times_in_gap(self, start: Frame, end: Frame, positions: Sequence[float]) -> dict[float, float]:
         """From the end of one exposure, at 0, to the start of the next, at 1."""

@@ -45,7 +45,7 @@ def _spans(extent: int, parts: int) -> Iterator[tuple[int, int, int, int]]:
 
 
 def tiled(draw: Callable[[Window], Tensor], size: torch.Size, most_pixels: int) -> Tensor:
-    """The whole of what `draw` gives for any window."""
+    """The whole of what `draw` gives for any window, at full size or a fraction of it."""
     height, width = size[-2:]
     if height * width <= most_pixels:
         return draw(Window(0, 0, height, width))
@@ -54,9 +54,8 @@ def tiled(draw: Callable[[Window], Tensor], size: torch.Size, most_pixels: int) 
     for rows, columns in product(_spans(height, math.ceil(height / side)), _spans(width, math.ceil(width / side))):
         (top, bottom, first_row, last_row), (left, right, first_column, last_column) = rows, columns
         tile = draw(Window(first_row, first_column, last_row - first_row, last_column - first_column))
-        whole = tile.new_empty(*tile.shape[:-2], height, width) if whole is None else whole
-        whole[..., top:bottom, left:right] = tile[
-            ..., top - first_row : bottom - first_row, left - first_column : right - first_column
-        ]
+        scale, kept = (last_row - first_row) // tile.shape[-2], Window(top, left, bottom - top, right - left)
+        whole = tile.new_empty(*tile.shape[:-2], height // scale, width // scale) if whole is None else whole
+        kept.crop(whole, scale).copy_(kept._replace(top=top - first_row, left=left - first_column).crop(tile, scale))
     assert whole is not None
     return whole

@@ -38,6 +38,10 @@ class EventMaps(NamedTuple):
     def blank(cls, zeros: Tensor) -> "EventMaps":
         return cls(*[zeros] * len(cls._fields))
 
+    @classmethod
+    def joined(cls, parts: Sequence["EventMaps"]) -> "EventMaps":
+        return parts[0] if len(parts) == 1 else cls(*map(torch.cat, zip(*parts, strict=True)))
+
     def timing(self) -> Tensor:
         return torch.cat([self.latest, self.coming], 1)
 

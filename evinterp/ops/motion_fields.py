@@ -11,9 +11,9 @@ MOST_PIXELS = (
 )
 
 
-def working_cells(size: torch.Size) -> tuple[int, ...]:
+def search_cells(size: torch.Size, frame_pixels: int) -> tuple[int, ...]:
     """The size at which a search runs, for flows of `size`."""
-    shrinkage = (size.numel() * FLOW_SCALE**2 / MOST_PIXELS) ** 0.5
+    shrinkage = (frame_pixels / MOST_PIXELS) ** 0.5
     return size if shrinkage <= 1 else tuple(4 * max(round(side / shrinkage / 4), 1) for side in size)
 
 

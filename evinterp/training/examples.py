@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from evinterp.models.interpolator.chain import TIMES, Chain
+from evinterp.models.interpolator.moment import Moment
 from evinterp.models.interpolator.network import Interpolation, Interpolator
 from evinterp.models.interpolator.pair import EventPair, Evidence, KeyFrame, Pair, Window, lateness
 from evinterp.ops.event_maps import EventMaps
@@ -69,4 +70,4 @@ def predict_from(network: Interpolator, pair: Pair, batch: Example) -> Predictio
     evidence = EventPair(lumas, events.maps, events.coverage, events.response).at(batch.maps, lateness(batch.time))
     chain = network.follow(pair, events.integrated, window)
     chained = chain.at(batch.time).detach() if chain else None
-    return Prediction(pair, chain, evidence, network(pair, batch.time, evidence, window, chained=chained))
+    return Prediction(pair, chain, evidence, network(Moment(pair, batch.time, evidence, window), chained))

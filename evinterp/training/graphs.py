@@ -26,6 +26,7 @@ class Replayed:
 
     def __init__(self, step: Callable[[Any], Tensor]) -> None:
         self._step, self._stream = step, torch.cuda.Stream()
+        self._pool = torch.cuda.graph_pool_handle()  # only one graph runs at a time, so they share their memory
         self._recorded: dict[tuple[torch.Size, ...], _Recorded] = {}
 
     def __call__(self, inputs: Any) -> Tensor:
@@ -46,6 +47,6 @@ class Replayed:
             result = self._step(inputs)
         graph = torch.cuda.CUDAGraph()
         # The loader's thread goes on pinning memory meanwhile.
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._pool, stream=self._stream, capture_error_mode="thread_local"):
             self._recorded[shapes] = _Recorded(graph, tree_leaves(inputs), self._step(inputs))
         return result

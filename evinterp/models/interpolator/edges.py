@@ -1,18 +1,35 @@
 """The stage that settles motion edges at full size, since limbs and text are thinner than a cell of the flow."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from evinterp.models.interpolator.layering import Layering
 from evinterp.models.interpolator.moment import MEMORY, Moment
+from evinterp.models.interpolator.motion import Motion
 from evinterp.models.layers import Trunk
-from evinterp.ops.imaging import enlarge, length, luma, pixel_shuffle, sample, shrink, smooth, smooth_widely, squash
+from evinterp.ops.imaging import (
+    enlarge,
+    length,
+    luma,
+    pixel_shuffle,
+    sample,
+    shrink,
+    smooth,
+    smooth_widely,
+    squash,
+    targets,
+)
+from evinterp.ops.matching import FLOW_SCALE
+from evinterp.ops.mosaic import Mosaic
 from evinterp.ops.motion_fields import weighted_blur
 
 _GATES = 6
 _FAINT_CHANGE = 0.1  # in log luma, about one event in every two pixels; noise stays below it
+_UNCHANGED = -0.6  # as `Pair.change` gives five levels of 255
+# In pixels, in luma and as a share of the pixels. What stays below all three gains under 0.03 dB on real clips.
+_LEAST_PARTING, _LEAST_DISAGREEMENT, _LEAST_OVERDRAWN = 1.5, 0.06, 0.09
 
 
 class Settled(NamedTuple):
@@ -27,36 +44,76 @@ class EdgeSettler(nn.Module):
         super().__init__()
         self.trunk = Trunk(16, width, blocks, 4 * _GATES, stride=2, context=MEMORY + 9)
 
-    def forward(
-        self, moment: Moment, flows: Tensor, memory: Tensor, layering: Layering, warped: tuple[Tensor, Tensor]
-    ) -> Settled:
+    def forward(self, moment: Moment, motion: Motion, warped: tuple[Tensor, Tensor]) -> Settled:
+        """Outside training, it works only where there may be an edge."""
         with torch.no_grad():
-            front_flows, back_flows = _extended_layers(flows.detach(), layering.choice.outputs[:, 2:].detach())
-            back_sources = moment.sources(back_flows)
-            front, back = moment.warp(moment.sources(front_flows)), moment.warp(back_sources)
-            features = _features(moment, [warped, front, back])
-            # A source that does not change in place may be an overlay, which hides what is wanted there.
-            features += [sample(moment.pair.change, each) for each in back_sources]
-            fill = _inpainted(back, layering.choice.outputs.detach())
-            features.append((luma(fill) - luma(back[0])).mul_(10).clamp_(-3, 3))
-            gaps = torch.stack([front_flows - flows, back_flows - flows, flows], 1)
-            gaps = squash(length(gaps[:, :, 2:] - gaps[:, :, :2])[:, :, 0], 3)
-        context = [
-            enlarge(torch.cat([memory, layering.hints, gaps], 1), 2),
-            moment.coverage[2],
-            moment.constants[:, :2],
-        ]
-        gates = (3 * pixel_shuffle(self.trunk(features, context)) - 4).sigmoid()
-        to_back, to_front, first_covered, second_covered, stillness, both_covered = gates.split(1, 1)
-        first, second = (own.lerp(back[side], to_back).lerp(front[side], to_front) for side, own in enumerate(warped))
-        first, second = first.lerp(second, first_covered), second.lerp(first, second_covered)
-        # Equal frames do not prove stillness where the events show a change that came back.
-        fired = smooth(moment.counts[2].sum(1, keepdim=True)).detach() * moment.coverage[2]
-        stillness = stillness * enlarge(1 / (1 + (fired / _FAINT_CHANGE) ** 2), 2)
+            layers = _extended_layers(motion.flows.detach(), motion.layers[:, 2:].detach())
+            need = torch.ones_like(layers[0][:, :1]) if self.training else _need(moment, layers, warped)
+        mosaic, stillness = Mosaic(need, FLOW_SCALE), torch.zeros_like(warped[0][:, :1])
+        if not mosaic.is_empty:
+            own = mosaic.take(warped[0]), mosaic.take(warped[1])
+            (first, second), still = self._settle(moment, motion, layers, own, mosaic, need)
+            warped, stillness = (
+                (mosaic.put(first, warped[0]), mosaic.put(second, warped[1])),
+                mosaic.put(still, stillness),
+            )
         # What seems a bar may be a black backdrop, which a thing can enter beyond the frames' times or as events show.
         unvisited = (1 - moment.coverage[1]) * moment.between
-        stillness = torch.maximum(stillness, moment.window.crop(moment.pair.bars) * unvisited)
+        return Settled(warped, torch.maximum(stillness, moment.window.crop(moment.pair.bars) * unvisited))
+
+    def _settle(
+        self,
+        moment: Moment,
+        motion: Motion,
+        layers: tuple[Tensor, Tensor],
+        own: tuple[Tensor, Tensor],
+        mosaic: Mosaic,
+        need: Tensor,
+    ) -> Settled:
+        take, flows = mosaic.take, motion.flows.detach()
+        with torch.no_grad():
+            places = take(targets(flows.new_zeros(1, 2, *moment.window[2:]), moment.window.origin(1)))
+            front_sources, back_sources = (
+                [flow + places for flow in enlarge(take(each), FLOW_SCALE).split(2, 1)] for each in layers
+            )
+            front, back = moment.warp(front_sources), moment.warp(back_sources)
+            features = _features(moment, [own, front, back], take)
+            # A source that does not change in place may be an overlay, which hides what is wanted there.
+            features += [sample(moment.pair.change, each) for each in back_sources]
+            fill = enlarge(take(_inpainted(moment, layers[1], motion.layers.detach())), FLOW_SCALE)
+            features.append((luma(fill) - luma(back[0])).mul_(10).clamp_(-3, 3))
+            gaps = torch.stack([layers[0] - flows, layers[1] - flows, flows], 1)
+            gaps = squash(length(gaps[:, :, 2:] - gaps[:, :, :2])[:, :, 0], 3)
+        context = [
+            enlarge(take(torch.cat([motion.memory, motion.hints, gaps], 1)), 2),
+            take(moment.coverage[2]),
+            moment.constants[:, :2],
+        ]
+        gates = (3 * pixel_shuffle(self.trunk(features, context)) - 4).sigmoid() * enlarge(take(need), FLOW_SCALE)
+        to_back, to_front, first_covered, second_covered, stillness, both_covered = gates.split(1, 1)
+        first, second = (each.lerp(back[side], to_back).lerp(front[side], to_front) for side, each in enumerate(own))
+        first, second = first.lerp(second, first_covered), second.lerp(first, second_covered)
+        # Equal frames do not prove stillness where the events show a change that came back.
+        fired = take(smooth(moment.counts[2].sum(1, keepdim=True)).detach() * moment.coverage[2])
+        stillness = stillness * enlarge(1 / (1 + (fired / _FAINT_CHANGE) ** 2), 2)
         return Settled((first.lerp(fill, both_covered), second.lerp(fill, both_covered)), stillness)
+
+
+def _need(moment: Moment, layers: tuple[Tensor, Tensor], warped: tuple[Tensor, Tensor]) -> Tensor:
+    """1 near cells where the layers part, the warps disagree, or a pixel that stays in place was drawn over.
+
+    It fades to 0 around them, so that no tile shows a seam.
+    """
+    parting, (first, second) = layers[0] - layers[1], map(luma, warped)
+    in_place, change = moment.window.crop(moment.pair.lumas[0][1]), moment.window.crop(moment.pair.change)
+    overdrawn = ((first + second).div_(2).sub_(in_place).abs_() > 0.12) & (change < _UNCHANGED)
+    signs = [
+        length(parting[:, 2:] - parting[:, :2]) / _LEAST_PARTING,
+        shrink((first - second).abs_(), FLOW_SCALE) / _LEAST_DISAGREEMENT,
+        shrink(overdrawn.float(), FLOW_SCALE) / _LEAST_OVERDRAWN,
+    ]
+    found = smooth(torch.cat(signs, 1)).amax(1, keepdim=True).sub_(1).clamp_(0, 1)
+    return smooth_widely(found, 2).mul_(40).sub_(0.05).clamp_(0, 1)
 
 
 def _extended_layers(flows: Tensor, depth: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,27 +124,33 @@ def _extended_layers(flows: Tensor, depth: Tensor) -> tuple[Tensor, Tensor]:
     return weighted_blur(flows, nearer), behind[:, :-1] / behind[:, -1:]
 
 
-def _inpainted(back: tuple[Tensor, Tensor], outputs: Tensor) -> Tensor:
+def _inpainted(moment: Moment, back_flows: Tensor, outputs: Tensor) -> Tensor:
     """The background's colour, spread from where a frame shows it to where neither does, as between two legs."""
-    in_first, in_second, near = outputs.sigmoid().split(1, 1)
+    (in_first, in_second, near), origin = outputs.sigmoid().split(1, 1), moment.window.origin(FLOW_SCALE)
     first, second = (
-        torch.cat([shrink(image, 4), torch.ones_like(near)], 1) * ((visible * (1 - near)) ** 4 + 1e-6)
-        for image, visible in zip(back, (in_first, in_second), strict=True)
+        torch.cat([sample(image, targets(flow / FLOW_SCALE, origin)), torch.ones_like(near)], 1)
+        * ((visible * (1 - near)) ** 4 + 1e-6)
+        for image, flow, visible in zip(
+            moment.pair.quarters, back_flows.split(2, 1), (in_first, in_second), strict=True
+        )
     )
     sums = first + second
     sums = smooth(sums) + 0.1 * smooth_widely(sums, 2) + 0.003 * smooth_widely(sums, 8)
-    return enlarge(sums[:, :-1] / sums[:, -1:], 4)
+    return sums[:, :-1] / sums[:, -1:]
 
 
-def _features(moment: Moment, layers: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
+def _features(moment: Moment, layers: list[tuple[Tensor, Tensor]], take: Callable[[Tensor], Tensor]) -> list[Tensor]:
     lumas = [(luma(first), luma(second)) for first, second in layers]
     blends = [torch.lerp(first, second, moment.lateness) for first, second in lumas]
-    in_place = moment.window.crop(moment.pair.lumas[0][1]).detach()
+    in_place, change = (
+        take(moment.window.crop(each.detach())) for each in (moment.pair.lumas[0][1], moment.pair.change)
+    )
+    estimate, coverage = take(moment.estimate[1]), take(moment.coverage[1])
     signed = [
         *(second - first for first, second in lumas),
         *(other - blends[0] for other in (*blends[1:], in_place)),
         2 * (blends[0] - smooth(blends[0])),
-        *(moment.event_residual(blend, 1).abs_() for blend in blends),
+        *((estimate - blend).abs_().mul_(coverage) for blend in blends),
         (layers[1][0] - layers[1][1]).abs_().mean(1, keepdim=True),
     ]
-    return [torch.cat(signed, 1).mul_(15).clamp_(-3, 3), moment.window.crop(moment.pair.change), in_place * 2 - 1]
+    return [torch.cat(signed, 1).mul_(15).clamp_(-3, 3), change, in_place * 2 - 1]

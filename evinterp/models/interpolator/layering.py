@@ -25,11 +25,6 @@ class Layering(NamedTuple):
     choice: Choice  # among `comparable` motions; its outputs are the visibility in each frame and the depth order
     search: Search | None
 
-    @property
-    def hints(self) -> Tensor:
-        """Those outputs, from -1 to 1, for the later stages."""
-        return (self.choice.outputs / 2).tanh()
-
 
 def velocity_and_bend(flows: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
     """From the flows to both frames: the motion between those, and the way from here to its straight line."""

@@ -36,7 +36,6 @@ from evinterp.ops.motion_fields import (
     partner,
     warp_by_each,
     weighted_blur,
-    working_cells,
 )
 from evinterp.ops.search import Search, highest_cells, search
 
@@ -150,7 +149,7 @@ class Matcher(nn.Module):
 
     def forward(self, pair: Pair) -> Matching:
         flow = torch.cat([key.inward for key in pair.keys])
-        colour, size, cells = torch.cat(pair.colours), flow.shape[2:], working_cells(flow.shape[2:])
+        colour, size, cells = torch.cat(pair.colours), flow.shape[2:], pair.search_cells
         if cells == size:
             frames = _Frames(colour, flow)
             searches, choices, states = self._match(frames)

@@ -18,7 +18,8 @@ from evinterp.models.interpolator.event_search import EventSearch
 from evinterp.models.interpolator.layering import LayerChooser, Layering
 from evinterp.models.interpolator.matcher import Matcher, Matching
 from evinterp.models.interpolator.moment import Moment
-from evinterp.models.interpolator.pair import Evidence, KeyFrame, Pair, Window
+from evinterp.models.interpolator.motion import Motion, as_hints
+from evinterp.models.interpolator.pair import KeyFrame, Pair, Window
 from evinterp.models.interpolator.refiner import Refiner
 from evinterp.models.interpolator.synthesis import Synthesis
 from evinterp.models.interpolator.trajectory import TrajectoryChooser
@@ -63,6 +64,18 @@ class InterpolatorConfig:
     adapter_blocks: int = 0  # only tuned weights have an adapter
 
 
+class FoundMotion(NamedTuple):
+    motion: Motion
+    stages: list[Tensor]  # each stage's flows, for the loss
+    layering: Layering | None
+
+
+class Drawing(NamedTuple):
+    image: Tensor
+    flows: Tensor
+    warped: tuple[Tensor, Tensor]
+
+
 class Interpolation(NamedTuple):
     image: Tensor
     flows: list[Tensor]  # each stage's flows to frames 0 and 1, [batch, 4, h, w]
@@ -90,57 +103,57 @@ class Interpolator(nn.Module):
         self.synthesis = Synthesis(config.synthesis_width, config.synthesis_blocks, config.pyramid_blocks)
         self.adapter = CameraAdapter(config.adapter_width, config.adapter_blocks) if config.adapter_blocks else None
 
-    def prepare(self, start: KeyFrame, end: KeyFrame) -> Pair:
-        """The work on two frames that every moment between them shares."""
+    def prepare(self, start: KeyFrame, end: KeyFrame, frame_pixels: int = 0) -> Pair:
+        """The work on two frames that every moment between them shares. `frame_pixels` is as for `Pair`."""
         # In float16, near ties between candidates fall differently, and a GPU's frames drift from a CPU's.
         with torch.autocast(start.image.device.type, enabled=False):
-            return self.match(start, end)[0]
+            self.match(pair := Pair(start, end, frame_pixels))
+        return pair
 
-    def match(self, start: KeyFrame, end: KeyFrame) -> tuple[Pair, Matching | None]:
-        """As `prepare`, with the matcher's workings for the loss."""
-        pair = Pair(start, end)
+    def match(self, pair: Pair) -> Matching | None:
+        """Sets the pair's layers, and gives the matcher's workings for the loss."""
         matching = self.matcher(pair) if self.matcher else None
         pair.layers = matching.sides if matching else None
-        return pair, matching
+        return matching
 
     def follow(self, pair: Pair, integrated: Tensor, window: Window) -> Chain | None:
         """The chain through `integrated_frames`, which cover `window`."""
-        return self.chain(integrated, window.crop(pair.layers[0].background, 4)) if self.chain and pair.layers else None
+        if not (self.chain and pair.layers):
+            return None
+        background = window.crop(pair.layers[0].background, 4)
+        whole = background.shape == pair.layers[0].background.shape
+        return self.chain(integrated, background, pair.search_cells if whole else background.shape[2:])
 
-    def forward(
-        self,
-        pair: Pair,
-        time: Tensor,
-        evidence: Evidence,
-        window: Window,
-        has_events: bool = True,
-        chained: Tensor | None = None,
-    ) -> Interpolation:
-        """The frame at `time` ([batch, 1, 1, 1]; the inputs are at 0 and 1) within `window`.
-
-        `has_events=False` promises that the coverage is zero, and skips what then has no effect.
-        """
-        moment = Moment(pair, time, evidence, window)
+    def find_motion(self, moment: Moment, has_events: bool, chained: Tensor | None) -> FoundMotion:
+        """`has_events=False` promises that the coverage is zero, and skips what then has no effect."""
         stages = [self.trajectory(moment)]
-        layering, hints = None, torch.zeros_like(stages[0][:, :3])
-        if self.layering and pair.layers:
-            layering = self.layering(moment, pair.layers, stages[0], has_events, chained)
-            hints = layering.hints
+        layering, layers = None, torch.zeros_like(stages[0][:, :3])
+        if self.layering and moment.pair.layers:
+            layering = self.layering(moment, moment.pair.layers, stages[0], has_events, chained)
+            layers = layering.choice.outputs
             stages.append(layering.flows)
         if has_events:
             stages.append(self._follow_events(moment, stages[-1]))
-        flows, memory = self.refiner(moment, stages[-1], hints)
-        stages.append(flows)
+        flows, memory = self.refiner(moment, stages[-1], as_hints(layers))
+        return FoundMotion(Motion(flows, memory, layers), [*stages, flows], layering)
+
+    def draw(self, moment: Moment, motion: Motion, has_events: bool) -> Drawing:
         if has_events:
-            stages.append(self.lock(moment, flows, memory))
-        warped, stillness = moment.warp(moment.sources(stages[-1])), None
-        if self.edges and layering:
-            warped, stillness = self.edges(moment, stages[-1], memory, layering, warped)
-        image = self.synthesis(moment, *warped, memory)
+            motion = motion._replace(flows=self.lock(moment, motion.flows, motion.memory))
+        warped, stillness = moment.warp(moment.sources(motion.flows)), None
+        if self.edges and self.layering and self.matcher:
+            warped, stillness = self.edges(moment, motion, warped)
+        image = self.synthesis(moment, *warped, motion.memory)
         if stillness is not None:
-            start, end = (window.crop(key.image) for key in pair.keys)
+            start, end = (moment.window.crop(key.image) for key in moment.pair.keys)
             image = image.lerp(start.lerp(end, moment.lateness), stillness)
-        return Interpolation(image, stages, warped, layering)
+        return Drawing(image, motion.flows, warped)
+
+    def forward(self, moment: Moment, chained: Tensor | None) -> Interpolation:
+        """Both halves at one moment, as in training."""
+        motion, stages, layering = self.find_motion(moment, True, chained)
+        image, flows, warped = self.draw(moment, motion, True)
+        return Interpolation(image, [*stages, flows], warped, layering)
 
     def _follow_events(self, moment: Moment, flows: Tensor) -> Tensor:
         sides = []

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from evinterp.ops.event_maps import EventMaps
-from evinterp.ops.imaging import halve, luma, sample, smooth, squash, targets, warp
+from evinterp.ops.imaging import halve, luma, sample, shrink, smooth, squash, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
-from evinterp.ops.motion_fields import carry
+from evinterp.ops.motion_fields import carry, search_cells
 from evinterp.ops.response import Response
 
 SCALES = (1, 2, 4, 8)
@@ -46,6 +46,10 @@ class KeyFrame(NamedTuple):
     outward: Tensor
     has_neighbour: Tensor
 
+    def crop(self, window: Window) -> "KeyFrame":
+        flows = window.crop(self.inward, FLOW_SCALE), window.crop(self.outward, FLOW_SCALE)
+        return KeyFrame(window.crop(self.image), *flows, self.has_neighbour)
+
 
 def pyramid(image: Tensor) -> dict[int, Tensor]:
     levels = {1: image}
@@ -67,8 +71,10 @@ class LayeredFlow(NamedTuple):
 class Pair:
     """Two frames, at times 0 and 1, and the work on them that every output frame shares."""
 
-    def __init__(self, start: KeyFrame, end: KeyFrame) -> None:
+    def __init__(self, start: KeyFrame, end: KeyFrame, frame_pixels: int = 0) -> None:
+        """`frame_pixels` is the size of the whole frames, if these are parts."""
         self.keys = start, end
+        self.search_cells = search_cells(start.inward.shape[2:], frame_pixels or start.image[0, 0].numel())
         self.lumas = [pyramid(luma(key.image)) for key in self.keys]
         self.layers: tuple[LayeredFlow, LayeredFlow] | None = None  # set by a network that has a matcher
         self.gain = _exposure_gain(self.lumas[0][FLOW_SCALE], self.lumas[1][FLOW_SCALE], start.inward)
@@ -89,6 +95,10 @@ class Pair:
         """Both frames, balanced, at half size and in three channels."""
         halves = [self._balanced(side, halve(key.image.detach())) for side, key in enumerate(self.keys)]
         return [image.expand(-1, 3, -1, -1) for image in halves]
+
+    @cached_property
+    def quarters(self) -> list[Tensor]:
+        return [shrink(key.image.detach(), FLOW_SCALE) for key in self.keys]
 
     @cached_property
     def change(self) -> Tensor:

@@ -30,10 +30,7 @@ def make_batch(rng: Rng, examples: list[Labelled]) -> Labelled:
         batch = batch._replace(truth=luma(batch.truth))
     if rng.chance(0.15):
         inner = batch.window
-        keys = tuple(
-            KeyFrame(inner.crop(k.image), inner.crop(k.inward, 4), inner.crop(k.outward, 4), k.has_neighbour)
-            for k in keys
-        )
+        keys = tuple(key.crop(inner) for key in keys)
         whole = [LayerTruth(*(inner.crop(plane, FLOW_SCALE) for plane in each)) for each in layers[:2]]
         layers = [each.within_frame() for each in (*whole, layers[2])]
     return stacked._replace(
@@ -43,7 +40,8 @@ def make_batch(rng: Rng, examples: list[Labelled]) -> Labelled:
 
 def supervised_loss(network: Interpolator, labelled: Labelled) -> Tensor:
     batch, (start, end, target), steps, known = labelled
-    pair, matching = network.match(batch.start, batch.end)
+    pair = Pair(batch.start, batch.end)
+    matching = network.match(pair)
     _, chain, _, result = predict_from(network, pair, batch)
     weight, coverage = target.weight(), shrink(batch.events.coverage, FLOW_SCALE)
     guidance = 0.25 * torch.stack([flow_loss(flows, target.flows, weight) for flows in result.flows]).mean(0)
