@@ -10,7 +10,7 @@ from evinterp.events.writers import write_recording
 from evinterp.models.interpolator.pair import EventPair
 from evinterp.ops.event_maps import EventMaps, SensorView, event_maps
 from evinterp.ops.imaging import gradient, halve, pixel_grid
-from evinterp.ops.response import PairFit, Response, fit_blurred_pair, fit_pair, fit_response
+from evinterp.ops.response import PairFit, Response, fit_blurred_pair, fit_pair, fit_response, fit_sharp_response
 from evinterp.recording.inputs import Inputs
 from evinterp.recording.opening import open_recording
 from evinterp.recording.response_pool import ResponsePool
@@ -50,7 +50,8 @@ def test_an_exact_response_is_recovered():
 @pytest.mark.parametrize("lag", [0, 0.03])
 def test_integrated_events_do_not_trail_the_motion(lag):
     maps, (start, truth, end) = maps_at([0, 0.5, 1], lag=lag), waves([0, 0.5, 1]).split(1)
-    pair = EventPair((start, end), (maps.rows(0, 1), maps.rows(2, 3)), torch.ones_like(start))
+    inputs = (start, end), (maps.rows(0, 1), maps.rows(2, 3)), torch.ones_like(start)
+    pair = EventPair(*inputs, fit_sharp_response(*inputs))
     error, slope = pair.at(maps.rows(1, 2), torch.tensor(0.5)).estimate - truth, gradient(truth)[:, :1]
     assert abs((error * slope).sum() / slope.square().sum()) < 0.2  # pixels
 

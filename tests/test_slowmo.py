@@ -66,14 +66,14 @@ def test_tiles_leave_no_seams(monkeypatch):
 
 
 def test_running_out_of_memory_retries_with_smaller_pieces(clip, monkeypatch):
-    expected, forward = frames_with(WHOLE, monkeypatch, clip, factor=4), Interpolator.forward
+    expected, draw = frames_with(WHOLE, monkeypatch, clip, factor=4), Interpolator.draw
 
-    def cramped(self, pair, time, *rest):
-        if len(time) > 1:
+    def cramped(self, moment, *rest):
+        if len(moment.time) > 1:
             raise torch.OutOfMemoryError
-        return forward(self, pair, time, *rest)
+        return draw(self, moment, *rest)
 
-    monkeypatch.setattr(Interpolator, "forward", cramped)
+    monkeypatch.setattr(Interpolator, "draw", cramped)
     assert psnr(frames_with(Budget(10**9, 64 * 96 * 4, 10**9), monkeypatch, clip, factor=4), expected) > 55
 
 

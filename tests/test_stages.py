@@ -114,7 +114,8 @@ def test_with_one_worker_only_the_readers_thread_makes_tensors(monkeypatch):
     "owner, name",
     [
         (Interpolator, "prepare"),
-        (Interpolator, "forward"),
+        (Interpolator, "find_motion"),
+        (Interpolator, "draw"),
         (Deblurrer, "forward"),
         (Deblurrer, "knot_corrections"),
         (EventTensors, "maps"),
@@ -138,12 +139,12 @@ def test_training_says_when_memory_runs_out(monkeypatch, refusal):
     def full(*_, **options):
         raise RuntimeError(MPS_IS_FULL)
 
-    monkeypatch.setattr(Interpolator, "forward", full)
+    monkeypatch.setattr(Interpolator, "draw", full)
     assert "out of memory" in refusal("train", write_video(Path("in.mkv"), pan(range(6)), codec="ffv1"), "--steps", 1)
 
 
 def test_other_errors_are_not_taken_for_a_full_device(clip, monkeypatch):
-    monkeypatch.setattr(Interpolator, "forward", lambda *_: torch.ones(2) + torch.ones(3))
+    monkeypatch.setattr(Interpolator, "draw", lambda *_: torch.ones(2) + torch.ones(3))
     monkeypatch.delattr(Budget, "halved")
     with pytest.raises(RuntimeError, match="size of tensor"):
         list(evinterp.slowmo_frames(clip))

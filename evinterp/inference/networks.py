@@ -50,7 +50,7 @@ class Networks:
         if name not in self._loaded:
             with reporting_memory():
                 self._loaded[name] = load_network(self.paths[name], self.device)
-            if name == "slowmo" and is_bfloat16_cpu(self.device):
+            if is_bfloat16_cpu(self.device):
                 to_bfloat16(self._loaded[name])
         network = self._loaded[name]
         assert isinstance(network, kind)

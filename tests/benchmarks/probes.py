@@ -93,7 +93,8 @@ def main():
 
     watch(match, "host_flow", "flow")
     watch(EventTensors, "maps", "events")
-    watch(Interpolator, "forward", "interpolator")
+    for method, stage in ("prepare", "matcher"), ("follow", "chain"), ("find_motion", "motion"), ("draw", "drawing"):
+        watch(Interpolator, method, stage)
     watch(Deblurrer, "forward", "deblurrer")
     watch(Deblurrer, "knot_corrections", "deblurrer's knots")
     start = time.perf_counter()

@@ -23,10 +23,11 @@ from evinterp.ops.imaging import (
 )
 from evinterp.ops.matching import FLOW_SCALE
 from evinterp.ops.mosaic import Mosaic
-from evinterp.ops.motion_fields import weighted_blur
+from evinterp.ops.motion_fields import nearness, weighted_blur
 
 _GATES = 6
 _FAINT_CHANGE = 0.1  # in log luma, about one event in every two pixels; noise stays below it
+_RESTING = 0.3  # pixels a period; below it, away from edges and events, the plain blend is the sharper
 _UNCHANGED = -0.6  # as `Pair.change` gives five levels of 255
 # In pixels, in luma and as a share of the pixels. What stays below all three gains under 0.03 dB on real clips.
 _LEAST_PARTING, _LEAST_DISAGREEMENT, _LEAST_OVERDRAWN = 1.5, 0.06, 0.09
@@ -38,17 +39,19 @@ class Settled(NamedTuple):
 
 
 class EdgeSettler(nn.Module):
-    """Chooses for each pixel among the cell's flow, that of the layers in front and behind, and none."""
+    """Chooses for each pixel among the cell's flow, that of the layers in front and behind, and none.
+
+    It works only where there may be an edge.
+    """
 
     def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
         self.trunk = Trunk(16, width, blocks, 4 * _GATES, stride=2, context=MEMORY + 9)
 
     def forward(self, moment: Moment, motion: Motion, warped: tuple[Tensor, Tensor]) -> Settled:
-        """Outside training, it works only where there may be an edge."""
         with torch.no_grad():
             layers = _extended_layers(motion.flows.detach(), motion.layers[:, 2:].detach())
-            need = torch.ones_like(layers[0][:, :1]) if self.training else _need(moment, layers, warped)
+            need = _need(moment, layers, warped)
         mosaic, stillness = Mosaic(need, FLOW_SCALE), torch.zeros_like(warped[0][:, :1])
         if not mosaic.is_empty:
             own = mosaic.take(warped[0]), mosaic.take(warped[1])
@@ -57,6 +60,11 @@ class EdgeSettler(nn.Module):
                 (mosaic.put(first, warped[0]), mosaic.put(second, warped[1])),
                 mosaic.put(still, stillness),
             )
+        resting = nearness(motion.flows[:, 2:] - motion.flows[:, :2], _RESTING).detach()
+        resting = resting * (1 - need) * (1 - moment.coverage[4])
+        # Equal frames do not prove stillness where the events show a change that came back.
+        fired = smooth(moment.counts[2].sum(1, keepdim=True)).detach() * moment.coverage[2]
+        stillness = (stillness + enlarge(resting, FLOW_SCALE)) * enlarge(1 / (1 + (fired / _FAINT_CHANGE) ** 2), 2)
         # What seems a bar may be a black backdrop, which a thing can enter beyond the frames' times or as events show.
         unvisited = (1 - moment.coverage[1]) * moment.between
         return Settled(warped, torch.maximum(stillness, moment.window.crop(moment.pair.bars) * unvisited))
@@ -93,9 +101,6 @@ class EdgeSettler(nn.Module):
         to_back, to_front, first_covered, second_covered, stillness, both_covered = gates.split(1, 1)
         first, second = (each.lerp(back[side], to_back).lerp(front[side], to_front) for side, each in enumerate(own))
         first, second = first.lerp(second, first_covered), second.lerp(first, second_covered)
-        # Equal frames do not prove stillness where the events show a change that came back.
-        fired = take(smooth(moment.counts[2].sum(1, keepdim=True)).detach() * moment.coverage[2])
-        stillness = stillness * enlarge(1 / (1 + (fired / _FAINT_CHANGE) ** 2), 2)
         return Settled((first.lerp(fill, both_covered), second.lerp(fill, both_covered)), stillness)
 
 

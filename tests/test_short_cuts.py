@@ -1,0 +1,97 @@
+"""The work that the interpolator leaves out, and that the pictures do not miss it."""
+
+import numpy as np
+import pytest
+import torch
+
+import evinterp
+from evinterp.inference import knots, pairs
+from evinterp.inference.still import moving_region
+from evinterp.models.interpolator.motion import Motion, carried
+from evinterp.models.interpolator.network import Interpolator
+from evinterp.models.interpolator.pair import Window
+from evinterp.ops.imaging import smooth
+from evinterp.ops.mosaic import Mosaic
+from tests.conftest import psnr
+from tests.lights import film
+from tests.lights import wall as grey_wall
+from tests.test_subjects import wall, with_ball
+
+
+def slowed(frames, factor):
+    return list(evinterp.slowmo_frames(frames, factor=factor, grain=False))
+
+
+@pytest.fixture
+def found(monkeypatch):
+    """The times at which the motion stages ran."""
+    times, find = [], Interpolator.find_motion
+
+    def noted(network, moment, *others):
+        times.extend(moment.time.flatten().tolist())
+        return find(network, moment, *others)
+
+    monkeypatch.setattr(Interpolator, "find_motion", noted)
+    return times
+
+
+def test_a_steady_pan_takes_three_knots_at_any_factor(found):
+    frames = slowed([wall(0), wall(16)], 16)
+    assert sorted(found) == knots.FEW
+    assert min(psnr([frames[step][:, 16:-16]], [wall(step)[:, 16:-16]]) for step in range(1, 16)) > 40
+
+
+def test_events_add_knots_where_the_motion_is_not_steady(found):
+    path = film(lambda time: grey_wall(6 * time + 2 * np.sin(4 * np.pi * time)), frames=2)
+    list(evinterp.slowmo_frames(path, factor=16))
+    assert sorted(found) == knots.MANY
+
+
+def test_an_instant_is_the_same_at_any_factor():
+    frames = [with_ball(wall(5 * time), 60 + 40 * time, 70) for time in (0, 1)]
+    assert psnr([slowed(frames, 3)[1]], [slowed(frames, 12)[4]]) > 55
+
+
+@pytest.mark.parametrize("knot_times", [[0.25], [0.25, 0.5]])
+@pytest.mark.parametrize("time", [0.3, 0.45])
+def test_carried_motion_follows_a_parabola(knot_times, time):
+    def motion(now):
+        place = [12 * each - 9 * each**2 for each in (0, 1, now)]
+        flows = torch.tensor([place[0] - place[2], 0, place[1] - place[2], 0]).view(1, 4, 1, 1)
+        return Motion.of(torch.cat([flows.expand(1, 4, 8, 8), torch.zeros(1, 11, 8, 8)], 1))
+
+    result = carried([(knot, motion(knot)) for knot in knot_times], time)
+    torch.testing.assert_close(result.flows, motion(time).flows, atol=1e-4, rtol=0)
+
+
+def test_a_still_camera_draws_only_around_what_moves(monkeypatch):
+    frames, regions = [with_ball(wall(), 30 + 30 * time, 40) for time in (0, 1)], []
+    monkeypatch.setattr(pairs, "moving_region", lambda *inputs: regions.append(moving_region(*inputs)) or regions[-1])
+    part = slowed(frames, 2)[1]
+    monkeypatch.setattr(pairs, "moving_region", lambda *_: Window(0, 0, 144, 256))
+    assert regions == [Window(0, 0, 96, 128)] and psnr([part], [slowed(frames, 2)[1]]) > 42
+    assert np.array_equal(part[:, 128:], frames[0][:, 128:])
+
+
+def test_equal_frames_need_no_network(found):
+    assert np.array_equal(list(evinterp.slowmo_frames([wall()] * 2, factor=2, cuts=False))[1], wall()) and not found
+
+
+def test_events_between_equal_frames_count_as_motion():
+    image, fired = torch.rand(1, 3, 256, 256), torch.zeros(1, 1, 256, 256)
+    fired[..., 100:108, 100:108] = 0.6
+    assert moving_region(image, image, fired * 0 + 0.08) is None
+    assert moving_region(image, image, fired) == Window(48, 48, 112, 112)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@torch.no_grad()
+def test_a_mosaic_gives_its_tiles_what_the_whole_image_would(seed):
+    torch.manual_seed(seed)
+    image, need = torch.rand(1, 2, 176, 240), (torch.rand(1, 1, 44, 60) < 0.002).float()
+    need[..., -1, -1] = 1
+    mosaic = Mosaic(need, 4)
+    result = mosaic.put(smooth(mosaic.take(image)), image.clone())
+    needed = need.repeat_interleave(4, 2).repeat_interleave(4, 3).expand_as(image) > 0
+    torch.testing.assert_close(result[needed], smooth(image)[needed])
+    assert (result == image).float().mean() > 0.6
