@@ -143,7 +143,7 @@ class Interpolator(nn.Module):
         warped, stillness = moment.warp(moment.sources(motion.flows)), None
         if self.edges and self.layering and self.matcher:
             warped, stillness = self.edges(moment, motion, warped)
-        image = self.synthesis(moment, *warped, motion.memory)
+        image = self.synthesis(moment, *warped, motion.memory, has_events)
         if stillness is not None:
             start, end = (moment.window.crop(key.image) for key in moment.pair.keys)
             image = image.lerp(start.lerp(end, moment.lateness), stillness)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from evinterp.models.interpolator.moment import MEMORY, Moment
+from evinterp.models.interpolator.recolouring import recolouring
 from evinterp.models.layers import Trunk
 from evinterp.ops.imaging import (
     enlarge,
@@ -22,7 +23,7 @@ class Synthesis(nn.Module):
         super().__init__()
         self.trunk = Trunk(7, width, blocks, 13, stride=2, context=MEMORY + 11, levels=2, coarse_blocks=coarse_blocks)
 
-    def forward(self, moment: Moment, first: Tensor, second: Tensor, memory: Tensor) -> Tensor:
+    def forward(self, moment: Moment, first: Tensor, second: Tensor, memory: Tensor, has_events: bool) -> Tensor:
         evidence, window = moment.evidence, moment.window
         memory = enlarge(memory, 2)
         odds = moment.odds(memory)
@@ -68,7 +69,8 @@ class Synthesis(nn.Module):
         # Colour differences grow with brightness, though less than in proportion.
         own = luma(colour)
         gain = (result.clamp(min=0) + 0.3) / (own + 0.3)
-        return torch.addcmul(result - own * gain, colour, gain)
+        image = torch.addcmul(result - own * gain, colour, gain)
+        return image + recolouring(image, own, moment.coverage[2]) if has_events else image
 
     def _read(self, features: list[Tensor], context: list[Tensor]) -> list[Tensor]:
         """Five half-size gates, then the full-size trust in the events and the residual."""
