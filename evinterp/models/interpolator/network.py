@@ -141,7 +141,7 @@ class Interpolator(nn.Module):
         if has_events:
             motion = motion._replace(flows=self.lock(moment, motion.flows, motion.memory))
         warped, stillness = moment.warp(moment.sources(motion.flows)), None
-        if self.edges and self.layering and self.matcher:
+        if self.edges and self.layering and moment.pair.layers:
             warped, stillness = self.edges(moment, motion, warped)
         image = self.synthesis(moment, *warped, motion.memory, has_events)
         if stillness is not None:
