@@ -93,8 +93,12 @@ class ChainTracer(nn.Module):
             with torch.autocast(own.device.type, enabled=False):
                 return (shifts @ logits.softmax(1).flatten(2)).unflatten(2, logits.shape[2:])
 
-        rows = (padded[:, 0, top : top + height].unfold(2, width, 1).transpose(1, 2) for top in range(side))
-        costs = torch.cat([halve((row - own).abs_()) for row in rows], 1)
+        def cost(top: int, left: int) -> Tensor:
+            """As one tall image, all the times take one call."""
+            errors = (padded[..., top : top + height, left : left + width] - own).abs_()
+            return halve(errors.view(1, 1, -1, width)).view(-1, 1, height // 2, width // 2)
+
+        costs = torch.cat([cost(top, left) for top in range(side) for left in range(side)], 1)
         least = costs.amin(1, keepdim=True)
         relative = (costs - least).div_(least + 0.01).clamp_(max=4)
         guess = torch.cat([mean_shift(-3 * relative) / 4, squash(least, 0.02)], 1)
