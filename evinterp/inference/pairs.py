@@ -24,6 +24,8 @@ from evinterp.ops.imaging import halve, luma
 from evinterp.ops.matching import FLOW_SCALE
 from evinterp.ops.response import NO_RESPONSE, Response
 
+_TILE_SHARE = 0.55  # of the budget, so that a CPU draws 1080p in two halves
+
 
 class Side(NamedTuple):
     """One of a pair's frames, with its flows to the other and to its outer neighbour."""
@@ -75,7 +77,7 @@ class _Layer:
         def tile(window: Window) -> Tensor:
             return work(Moment(self.pair, time, self._evidence.at(own, lateness(time), window), window))
 
-        return tiled(tile, self._coverage.shape, self._runtime.budget.tile)
+        return tiled(tile, self._coverage.shape, round(self._runtime.budget.tile * _TILE_SHARE))
 
     def _find(self, times: Sequence[float]) -> list[Motion]:
         def find(moment: Moment) -> Tensor:

@@ -14,6 +14,8 @@ _ALIGNMENT = 64  # every stage pools over blocks that divide this, so tiles see 
 _OVERLAP = 128
 _SMALLEST_TILE = 256**2
 
+Span = tuple[int, int, int, int]  # a part's start and end, and those of the stretch computed for it
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -26,7 +28,7 @@ class Budget:
     @classmethod
     def of(cls, device: torch.device) -> "Budget":
         # A CPU is quickest on what fits its cache; a GPU, on as much as it can be given.
-        return cls(9_000_000, 8_000_000, 32_000_000) if device.type == "cuda" else cls(2_200_000, 300_000, 5_000_000)
+        return cls(9_000_000, 8_000_000, 32_000_000) if device.type == "cuda" else cls(2_200_000, 300_000, 6_500_000)
 
     @property
     def is_least(self) -> bool:
@@ -36,12 +38,25 @@ class Budget:
         return replace(self, tile=self.tile // 2, batch=self.batch // 2, maps=self.maps // 2)
 
 
-def _spans(extent: int, parts: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each part's start and end, and those of the stretch computed for it."""
+def _spans(extent: int, parts: int) -> Iterator[Span]:
     step = math.ceil(extent / parts / _ALIGNMENT) * _ALIGNMENT
     for start in range(0, extent, step):
         end = min(start + step, extent)
         yield start, end, max(start - _OVERLAP, 0), min(end + _OVERLAP, extent)
+
+
+def _split(height: int, width: int, most_pixels: int) -> tuple[list[Span], list[Span]]:
+    """The rows and columns of tiles that fit and overlap least or, if none fit, of the smallest."""
+
+    def cost(option: tuple[list[Span], list[Span]]) -> tuple[int, int]:
+        heights, widths = ([last - first for _, _, first, last in spans] for spans in option)
+        return max(max(heights) * max(widths), most_pixels), sum(heights) * sum(widths)
+
+    rows, columns = (
+        [list(_spans(extent, parts)) for parts in range(1, math.ceil(extent / _OVERLAP) + 1)]
+        for extent in (height, width)
+    )
+    return min(product(rows, columns), key=cost)
 
 
 def tiled(draw: Callable[[Window], Tensor], size: torch.Size, most_pixels: int) -> Tensor:
@@ -49,9 +64,8 @@ def tiled(draw: Callable[[Window], Tensor], size: torch.Size, most_pixels: int) 
     height, width = size[-2:]
     if height * width <= most_pixels:
         return draw(Window(0, 0, height, width))
-    side = max(math.sqrt(most_pixels) * 0.7, _OVERLAP)  # with its overlap, a tile then stays within the budget
     whole = None
-    for rows, columns in product(_spans(height, math.ceil(height / side)), _spans(width, math.ceil(width / side))):
+    for rows, columns in product(*_split(height, width, most_pixels)):
         (top, bottom, first_row, last_row), (left, right, first_column, last_column) = rows, columns
         tile = draw(Window(first_row, first_column, last_row - first_row, last_column - first_column))
         scale, kept = (last_row - first_row) // tile.shape[-2], Window(top, left, bottom - top, right - left)

@@ -25,9 +25,9 @@ _SHIFTS = (2 * _REACH + 1) ** 2
 def integrated_frames(lumas: tuple[Tensor, Tensor], halved: EventMaps, coverage: Tensor, response: Response) -> Tensor:
     """The luma that the events give at TIMES, [1, time, h / 2, w / 2], from the maps there at half size."""
     ends, coverage = (halved.rows(0, 1), halved.rows(-1, None)), halve(coverage)
-    times = torch.linspace(0, 1, len(TIMES), device=coverage.device).view(-1, 1, 1, 1)
-    evidence = EventPair((halve(lumas[0]), halve(lumas[1])), ends, coverage, response).at(halved, times)
-    return (evidence.estimate * coverage).transpose(0, 1)
+    pair = EventPair((halve(lumas[0]), halve(lumas[1])), ends, coverage, response)
+    evidence = (pair.at(halved.rows(row, row + 1), coverage.new_full((), time)) for row, time in enumerate(TIMES))
+    return torch.cat([each.estimate for each in evidence], 1).mul_(coverage)
 
 
 class Chain(NamedTuple):
