@@ -54,7 +54,7 @@ class Phone:
 
     @classmethod
     def draw(cls, rng: Rng) -> "Phone":
-        if rng.chance(0.2):
+        if rng.chance(0.3):
             return cls(Camera(gamma=1, noise=0, quantiser=0), 0, 0)
         gamma, kind = rng.uniform(1.8, 2.5) if rng.chance(0.85) else 1.0, rng.random()
         noise = rng.log_uniform(0.002, 0.016) * rng.chance(0.75)

@@ -17,7 +17,7 @@ from evinterp.simulation.scene import FootageScene, Scene
 from evinterp.training.pretrain.blurry_clips import MIDDLE, Clip, draw_shutters, film_clip, flow_between, layered_scene
 from evinterp.training.pretrain.material import Material
 
-EVENT_SHARE = 0.5
+EVENT_SHARE = 0.6
 
 
 class Example(NamedTuple):
@@ -32,7 +32,7 @@ class Example(NamedTuple):
 def make_examples(rng: Rng, material: Material, size: int) -> list[Example]:
     if material.clips and rng.chance(0.2):
         return film(rng, FootageScene(rng, rng.choice(material.clips), size, rng.choice([4, 6, 8])))
-    return film(rng, layered_scene(rng, material, size, sway_share=0.36, soft_share=0.1))
+    return film(rng, layered_scene(rng, material, size, sway_share=0.33, soft_share=0.1))
 
 
 def film(rng: Rng, scene: Scene) -> list[Example]:
@@ -85,7 +85,7 @@ def _with_context(scene: Scene, take: Take, shutter: float, knots: Tensor) -> tu
 
 
 def _add_events(rng: Rng, exposure: Exposure, instants: Tensor, times: list[float]) -> Exposure:
-    events, view = observe(rng, instants, times, one_sensor=0.7, flawed=0.65)
+    events, view = observe(rng, instants, times, one_sensor=0.7, flawed=0.5)
     if rng.chance(0.15):  # some cameras record events only while the shutter is open
         events = EventBlock(*(column[events.time.abs() < 0.5] for column in events))
     maps = event_maps([events], PHASES, view)

@@ -7,7 +7,7 @@ from torch.utils.data import default_collate
 from evinterp.models.deblurrer.exposure import Exposure
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.deblurrer.reblurring import BRIGHTEST
-from evinterp.models.deblurrer.restoration import at_knots
+from evinterp.models.deblurrer.restoration import Restoration, at_knots
 from evinterp.ops.imaging import luma, shrink
 from evinterp.simulation.rng import Rng
 from evinterp.training.losses import flow_loss, frame_loss, psnr
@@ -48,12 +48,18 @@ def _clipped_loss(image: Tensor, truth: Tensor) -> Tensor:
     return frame_loss(torch.where(truth < 1, image, image.clamp(max=1)), truth.clamp(max=1))
 
 
+def _knot_loss(network: Deblurrer, batch: Example, result: Restoration) -> Tensor:
+    """On a quarter of the batch, since the knots cost much and learn soon."""
+    some = slice(max(len(batch.sharp) // 4, 1))
+    sharp, trajectory = result.image[some].detach().clamp(0, 1), result.trajectory[some].detach()
+    corrections = network.knot_corrections(Exposure(*(plane[some] for plane in batch.exposure)), trajectory, sharp)
+    return frame_loss(at_knots(luma(sharp), trajectory) + corrections, batch.knots[some]).mean()
+
+
 def supervised_loss(network: Deblurrer, batch: Example) -> Tensor:
     trajectory = network.motion(batch.exposure)
     result = network(batch.exposure, trajectory)
-    sharp, last = result.image.detach().clamp(0, 1), result.trajectory.detach()
-    knots = at_knots(luma(sharp), last) + network.knot_corrections(batch.exposure, last, sharp)
-    loss = _clipped_loss(result.image, batch.sharp) + 0.5 * frame_loss(knots, batch.knots)
+    loss = _clipped_loss(result.image, batch.sharp) + 0.3 * _knot_loss(network, batch, result)
     # Drafts are blurred again, for which a highlight's true brightness matters. It is too uncertain to count in full.
     bright = batch.sharp.clamp(max=BRIGHTEST)
     for draft in result.drafts:
