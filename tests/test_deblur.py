@@ -10,9 +10,12 @@ from safetensors.torch import save_file
 import evinterp
 from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
+from evinterp.inference.instants import Instants
 from evinterp.inference.tiles import Budget
 from evinterp.media import Events
+from evinterp.models.checkpoints import new_network
 from evinterp.models.deblurrer.exposure import Side, frames_only
+from evinterp.models.deblurrer.mixer import Estimates
 from evinterp.models.deblurrer.motion import affine_part, settle_direction
 from evinterp.ops.blur import KNOTS
 from evinterp.ops.imaging import pixel_grid
@@ -21,6 +24,7 @@ from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
 from tests.conftest import CPU, psnr
 from tests.rigs import write_video
+from tests.test_weights import randomised
 
 WALL = cv2.GaussianBlur(dead_leaves(3, 200, 400), (0, 0), 0.6)
 PERIOD_US = 40_000
@@ -101,6 +105,26 @@ def test_motion_neither_reverses_nor_jumps(direction, shutter):
     )
     steps = travel(frames) * direction
     assert len(frames) == 15 and steps.min() > 0 and steps.max() < 1.3 * 11 / 5 and steps[2:-2].min() > 0.7 * 10 / 5
+
+
+def test_the_mixer_improves_the_interpolators_frames(monkeypatch):
+    path = blurry_recording("in.h5")
+    truth = [view(index / 5) for index in range(11)]
+    revised = list(evinterp.deblur_frames(path, factor=5, shutter=288))
+    monkeypatch.setattr(Instants, "revise", lambda instants, picture, *_: picture)
+    assert psnr(revised, truth) > psnr(evinterp.deblur_frames(path, factor=5, shutter=288), truth) + 0.03
+
+
+def test_the_mixer_stays_within_its_estimates():
+    mixer, (drawn, instant, integrated), one = (
+        randomised(new_network("mixer")),
+        torch.rand(3, 1, 1, 32, 32),
+        torch.ones(1, 1, 1, 1),
+    )
+    others = torch.rand(1, 2, 32, 32), torch.randn(1, 4, 32, 32), torch.ones_like(drawn), torch.ones(1, 2, 8, 8)
+    mixed = drawn + mixer(Estimates(drawn, instant, integrated, *others, one.repeat(1, 3, 1, 1) / 5, one / 4))
+    least, most = torch.stack([drawn, instant, integrated]).aminmax(dim=0)
+    assert (mixed - drawn).abs().max() > 0.1 and (mixed > least - 0.01).all() and (mixed < most + 0.01).all()
 
 
 def test_the_flow_rule_reverses_a_backward_path():

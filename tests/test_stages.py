@@ -14,6 +14,7 @@ import torch
 import evinterp
 from evinterp.inference import devices
 from evinterp.inference.tiles import Budget
+from evinterp.models.deblurrer.mixer import Mixer
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.recording.tensors import EventTensors
@@ -84,7 +85,7 @@ def test_an_exposure_is_restored_once_at_any_factor(monkeypatch):
     for name in "forward", "knot_corrections":
         count_calls(monkeypatch, calls, Deblurrer, name)
     list(evinterp.deblur_frames(blurry_video(range(3), size=(48, 64)), factor=12, shutter=360))
-    assert calls == {"forward": 3, "knot_corrections": 3}
+    assert calls == {"forward": 3, "knot_corrections": 2}  # without events, only the end frames need their knots
 
 
 def test_cpu_workers_draw_what_one_thread_does():
@@ -118,6 +119,7 @@ def test_with_one_worker_only_the_readers_thread_makes_tensors(monkeypatch):
         (Interpolator, "draw"),
         (Deblurrer, "forward"),
         (Deblurrer, "knot_corrections"),
+        (Mixer, "forward"),
         (EventTensors, "maps"),
     ],
 )

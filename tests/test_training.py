@@ -14,12 +14,15 @@ import evinterp
 from evinterp.api import train as tuning
 from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
-from evinterp.models.checkpoints import find_weights, load_network, read_header
+from evinterp.models.checkpoints import find_weights, load_network, new_network, read_header
 from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings, record
 from evinterp.training.finetune.perceptual import Perceptual
 from evinterp.training.finetune.slowmo import SlowmoTuning
+from evinterp.training.optimizer import Optimizer
+from evinterp.training.pretrain import mixer_scenes
+from evinterp.training.pretrain.material import Material
 from tests.conftest import CPU, psnr
 from tests.rigs import World, write_video
 from tests.test_deblur import blurry_recording
@@ -156,6 +159,21 @@ def test_pretraining_learns_from_nothing(model, run):
         sum(json.loads(line)["psnr"].values()) for line in Path("new.safetensors.log.jsonl").read_text().splitlines()
     ]
     assert max(log[1:]) > log[0]
+
+
+def test_the_mixer_learns_its_examples():
+    """A test has too few steps for it to gain on scenes that it has not seen."""
+    torch.manual_seed(0)
+    rng, network = Rng(1, CPU), new_network("mixer")
+    material = Material([torch.from_numpy(dead_leaves(0, 128, 128)).permute(2, 0, 1)], [])
+    with torch.no_grad():
+        examples = mixer_scenes.make_examples(rng, material, 64)
+    optimizer, before = Optimizer(network), mixer_scenes.score(network, examples)["events"]
+    for _ in range(20):
+        network.zero_grad()
+        mixer_scenes.supervised_loss(network, mixer_scenes.make_batch(rng, examples)).backward()
+        optimizer.step(0.004)
+    assert mixer_scenes.score(network, examples)["events"].mean() > before.mean() + 0.1
 
 
 def test_frozen_stages_stay_as_they_are(refusal):

@@ -11,7 +11,7 @@ from evinterp.cli.reporting import say, say_notes, say_train_state, training_pro
 def pretrain(
     photos: Annotated[Path, Option(metavar="FOLDER", help="Still photos to make scenes from.")],
     footage: Annotated[Path | None, Option(metavar="FOLDER", help="Ordinary videos, for real motion.")] = None,
-    model: Annotated[str, Option(metavar="NAME", help="The network: slowmo, deblur or shutter.")] = "slowmo",
+    model: Annotated[str, Option(metavar="NAME", help="The network: slowmo, deblur, mixer or shutter.")] = "slowmo",
     minutes: options.Minutes = None,
     steps: options.Steps = None,
     seed: options.Seed = 0,

@@ -1,13 +1,16 @@
 """The record that every stage passes on."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from evinterp.inference.instants import Instants
 
 
 class Picture(NamedTuple):
@@ -18,11 +21,6 @@ class Picture(NamedTuple):
 
     def opacity(self) -> Tensor:
         return torch.ones_like(self.colour[:, :1]) if self.alpha is None else self.alpha
-
-    def mixed(self, other: "Picture", share: float) -> "Picture":
-        opaque = self.alpha is None and other.alpha is None
-        alpha = None if opaque else torch.lerp(self.opacity(), other.opacity(), share)
-        return Picture(torch.lerp(self.colour, other.colour, share), alpha)
 
     def with_outline(self) -> Tensor:
         """Colour and alpha mixed, so that a shape of any colour stands out and its motion can be found."""
@@ -41,7 +39,7 @@ class Restoration(NamedTuple):
 
     length_us: float
     gap_after: bool  # events were recorded during this exposure and the next, but not between them
-    instant: Callable[[float], Picture] | None  # draws a phase of the exposure, unless it was sharp or none is needed
+    instants: "Instants | None"  # unless the frame was sharp, or only its middle is needed
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,13 @@ from itertools import chain, groupby, islice
 from typing import NamedTuple
 
 from evinterp.inference.frame import Frame, Link, Picture
-from evinterp.inference.instants import instant_share
+from evinterp.inference.instants import Mix
 from evinterp.inference.match import greys
 from evinterp.inference.pair_events import PairEvents, Span
 from evinterp.inference.pairs import PreparedPair, Side
 from evinterp.inference.runtime import Runtime
 from evinterp.models.interpolator.network import Interpolator
+from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.matching import flow_tensor, host_flow
 from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import EventTensors
@@ -53,8 +54,8 @@ class Interpolation:
     """Draws from both frames of a pair wherever it can.
 
     For restored frames that averages their errors, and leaves no jump where one exposure hands over to the next.
-    An exposure's own latent frames serve for a lone frame, at cuts, and where events were recorded only during
-    exposures. Recorded frames are held there instead.
+    An exposure's own instants revise those frames. They alone serve for a lone frame, at cuts, and where events
+    were recorded only during exposures. Recorded frames are held there instead.
     """
 
     recording: Recording
@@ -62,6 +63,7 @@ class Interpolation:
     network: Interpolator
     runtime: Runtime
     extrapolate: bool = False
+    mix: Mix | None = None  # revises what is drawn within a restored exposure
 
     def __call__(self, frames: Iterable[Frame], positions: Sequence[float]) -> Iterator[Frame]:
         """`frames` are matched, and include `key_range(positions)`."""
@@ -170,31 +172,30 @@ class Interpolation:
         keys, events, targets = batch
         position, source, _ = targets[0]
         if isinstance(source, Frame):
-            if source.restoration and source.restoration.instant and position != source.index:
-                picture = source.restoration.instant(self._phase(source, position))
+            if source.restoration and source.restoration.instants and position != source.index:
+                picture = source.restoration.instants.draw(self._phase(source, position))
                 return [Frame(position, picture, source.recorded, True, keys=keys)]
             return [Frame(position, source.picture, source.recorded, source.changed, keys=keys)]
         times = [target.time for target in targets]
-        pictures = source.draw(times, events.at(times) if events else None)
+        maps = events.at(times) if events else None
         return [
             Frame(
                 target.position,
-                self._with_instant(picture, keys, target.position),
+                self._revised(picture, batch, target.position, maps and maps.rows(row, row + 1)),
                 keys[0].recorded,
                 changed=True,
                 keys=keys,
                 used_events=events is not None,
             )
-            for target, picture in zip(targets, pictures, strict=True)
+            for row, (target, picture) in enumerate(zip(targets, source.draw(times, maps), strict=True))
         ]
 
-    def _with_instant(self, picture: Picture, keys: tuple[Frame, ...], position: float) -> Picture:
-        """Within an exposure, its own instant and the pair's frame err differently, so a mix is better than both."""
-        for key in keys:
-            if key.restoration and key.restoration.instant:
-                phase = self._phase(key, position)
-                if share := instant_share(phase):
-                    picture = picture.mixed(key.restoration.instant(phase), share)
+    def _revised(self, picture: Picture, batch: _Batch, position: float, now: EventMaps | None) -> Picture:
+        for side, key in enumerate(batch.keys):
+            if self.mix and key.restoration and key.restoration.instants:
+                maps = (batch.events.ends[side], now) if batch.events and now else None
+                phase, most_pixels = self._phase(key, position), self.runtime.budget.tile
+                picture = key.restoration.instants.revise(picture, phase, maps, self.mix, most_pixels)
         return picture
 
     def _time(self, start: Frame, end: Frame, position: float) -> float:
@@ -221,4 +222,4 @@ def _batches(keys: tuple[Frame, ...], events: PairEvents | None, targets: list[_
 
 def _end(key: Frame, phase: float) -> Picture:
     assert key.restoration
-    return key.restoration.instant(phase) if key.restoration.instant else key.picture
+    return key.restoration.instants.draw(phase) if key.restoration.instants else key.picture

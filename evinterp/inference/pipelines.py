@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from evinterp.inference.exposures import Exposures, Lengths
 from evinterp.inference.frame import Frame
+from evinterp.inference.instants import Mix
 from evinterp.inference.interpolate import Interpolation, key_range
 from evinterp.inference.match import match
 from evinterp.inference.networks import Networks
 from evinterp.inference.pixels import decode
 from evinterp.inference.restore import restore
+from evinterp.models.deblurrer.mixer import Mixer
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.ops.blurred_flow import blurred_flow
@@ -50,12 +52,14 @@ def restored(
 
 
 def sharp_motion(
-    exposures: Exposures, networks: Networks, positions: Sequence[float], cuts: bool = True
+    exposures: Exposures, networks: Networks, positions: Sequence[float], cuts: bool = True, mix: Mix | None = None
 ) -> Iterator[Frame]:
-    """Sharp frames at increasing positions."""
+    """Sharp frames at increasing positions. `mix` stands in for the mixer."""
     recording, runtime = exposures.recording, networks.runtime
     keys = key_range(positions, len(recording.frames))
-    interpolate = Interpolation(recording, exposures.events, networks.load(Interpolator), runtime, extrapolate=True)
+    interpolate = Interpolation(
+        recording, exposures.events, networks.load(Interpolator), runtime, True, mix or networks.load(Mixer)
+    )
     frames = restored(exposures, networks, range(max(keys.start - 1, 0), keys.stop + 1), cuts, knots=True)
     frames = match(frames, runtime, coarse=True)
     return interpolate(frames, positions)

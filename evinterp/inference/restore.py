@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from evinterp.inference.exposures import Exposures, Neighbourhood
 from evinterp.inference.frame import Frame, Picture, Restoration
-from evinterp.inference.instants import Instants, Layer, settled
+from evinterp.inference.instants import EventRecord, Instants, Layer, settled
 from evinterp.inference.runtime import Runtime
 from evinterp.inference.tiles import tiled
 from evinterp.models.deblurrer.exposure import Exposure
@@ -50,9 +50,16 @@ def _restore(exposures: Exposures, network: Deblurrer, runtime: Runtime, knots: 
     sharp, trajectory = _middle(network, colour, trajectory, most_pixels)
     instants = None
     if knots:
-        layer = partial(_layer, network, trajectory, most_pixels)
-        cover = (layer(alpha, opacity), alpha.blurry) if alpha and opacity is not None else None
-        instants = Instants(trajectory, layer(colour, sharp), cover).draw
+        # Without events, the knots add little to a frame that can also be drawn from a pair.
+        paired = frame.backward and frame.forward and not around.response
+        layer = partial(_layer, None if paired else network, trajectory, most_pixels)
+        own, cover = (
+            layer(colour, sharp),
+            (layer(alpha, opacity), alpha.blurry) if alpha and opacity is not None else None,
+        )
+        instants = Instants(
+            trajectory, own, cover, around.response and EventRecord.of(colour, trajectory, own, around.response)
+        )
     restoration = Restoration(length_us, gap_after, instants)
     return replace(frame, picture=Picture(sharp, opacity), changed=True, restoration=restoration)
 
@@ -69,7 +76,10 @@ def _middle(network: Deblurrer, exposure: Exposure, trajectory: Tensor, most_pix
     return both[:, :-1].clamp(0, 1), F.pixel_unshuffle(both[:, -1:], FLOW_SCALE)[:, :8].reshape_as(trajectory)
 
 
-def _layer(network: Deblurrer, trajectory: Tensor, most_pixels: int, exposure: Exposure, sharp: Tensor) -> Layer:
+def _layer(network: Deblurrer | None, trajectory: Tensor, most_pixels: int, exposure: Exposure, sharp: Tensor) -> Layer:
+    if network is None:
+        return Layer(sharp, None)
+
     def draw(window: Window) -> Tensor:
         parts = exposure.crop(*window), window.crop(trajectory, FLOW_SCALE), window.crop(sharp)
         return network.knot_corrections(*parts).half()

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save
 
 from evinterp.errors import EvinterpError
 from evinterp.models.deblurrer.config import DeblurrerConfig
+from evinterp.models.deblurrer.mixer import Mixer, MixerConfig
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.deblurrer.shutter import ShutterConfig, ShutterReader
 from evinterp.models.interpolator.network import Interpolator, InterpolatorConfig
@@ -19,16 +20,18 @@ from evinterp.models.migrations import FORMAT_VERSION, StoredNetwork, migrate
 
 WIDEST, MOST_BLOCKS = 512, 32
 
-Network = Interpolator | Deblurrer | ShutterReader
+Network = Interpolator | Deblurrer | Mixer | ShutterReader
 SomeNetwork = TypeVar("SomeNetwork", bound=Network)
 NETWORKS: dict[str, type[Network]] = {
     "slowmo": Interpolator,
     "deblur": Deblurrer,
+    "mixer": Mixer,
     "shutter": ShutterReader,
 }
 _CONFIGS: dict[str, type] = {
     "slowmo": InterpolatorConfig,
     "deblur": DeblurrerConfig,
+    "mixer": MixerConfig,
     "shutter": ShutterConfig,
 }
 RETIRED = "reconciler"  # its files are still accepted, and not used

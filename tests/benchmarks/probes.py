@@ -16,6 +16,7 @@ from evinterp.inference.devices import pick_device
 from evinterp.inference.runtime import Runtime
 from evinterp.media import Frames
 from evinterp.models.checkpoints import find_weights, load_network
+from evinterp.models.deblurrer.mixer import Mixer
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.recording.recording import Recording
@@ -96,6 +97,7 @@ def main():
     for method, stage in ("prepare", "matcher"), ("follow", "chain"), ("find_motion", "motion"), ("draw", "drawing"):
         watch(Interpolator, method, stage)
     watch(Deblurrer, "forward", "deblurrer")
+    watch(Mixer, "forward", "mixer")
     watch(Deblurrer, "knot_corrections", "deblurrer's knots")
     start = time.perf_counter()
     count = globals()[sys.argv[1]](*sys.argv[2:])

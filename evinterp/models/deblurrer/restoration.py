@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from evinterp.models.deblurrer.exposure import INSTANTS, Exposure
-from evinterp.ops.blur import KNOTS, back_to_middle, extent, flows_to_middle, knot_phases
-from evinterp.ops.imaging import enlarge, shrink, smooth, warp
+from evinterp.ops.blur import KNOTS, SteppedBlur, back_to_middle, extent, flows_to_middle, knot_phases
+from evinterp.ops.imaging import enlarge, luma, shrink, smooth, warp
 
 _KNOT_SPACING = KNOTS[1] - KNOTS[0]
 
@@ -37,12 +37,24 @@ def at_knots(sharp: Tensor, trajectory: Tensor) -> Tensor:
     return torch.cat([warp(sharp, enlarge(flow, 4), "bicubic") for flow in flows], 1)
 
 
-def draw_instant(sharp: Tensor, trajectory: Tensor, corrections: Tensor, phase: float) -> Tensor:
+def draw_instant(sharp: Tensor, trajectory: Tensor, corrections: Tensor | None, phase: float) -> Tensor:
     """The middle carried to a phase, with what the knots on either side add to it."""
     flow = back_to_middle(trajectory, sharp.new_full((1,), phase))
     image = warp(sharp, enlarge(flow, 4), "bicubic")
     for index, knot in enumerate(KNOTS):
-        if (weight := 1 - abs(phase - knot) / _KNOT_SPACING) > 0:
+        if corrections is not None and (weight := 1 - abs(phase - knot) / _KNOT_SPACING) > 0:
             to_knot = flow + warp(trajectory[:, index], flow / 4)
             image.add_(warp(corrections[:, index, None].float(), enlarge(to_knot, 4), "bicubic"), alpha=weight)
     return image
+
+
+def misfits(exposure: Exposure, trajectory: Tensor, sharp: Tensor, corrections: Tensor) -> Tensor:
+    """Four planes: the recorded luma less the mean of the restored instants; how much of that linear light
+    would explain; the events' middle less the restored one; and the recorded grain.
+    """
+    recorded, middle = luma(exposure.blurry), luma(sharp)
+    with torch.autocast(sharp.device.type, enabled=False):
+        plain, light = SteppedBlur(trajectory, 1)(torch.cat([middle, middle.square()], 1)).split(1, 1)
+    added = (corrections[:, 1:3].sum(1, keepdim=True) + corrections.sum(1, keepdim=True)) / 8  # the trapezoid rule
+    offset = (exposure.latents[:, INSTANTS // 2, None] - middle) * exposure.coverage
+    return torch.cat([recorded - plain - added, light.sqrt() - plain, offset, recorded - smooth(recorded)], 1)

@@ -13,13 +13,14 @@ from evinterp.models.checkpoints import Network
 from evinterp.simulation.rng import Rng
 from evinterp.training.loop import Scores
 from evinterp.training.pool import Pool
-from evinterp.training.pretrain import deblur_scenes, shutter_scenes, slowmo_scenes
+from evinterp.training.pretrain import deblur_scenes, mixer_scenes, shutter_scenes, slowmo_scenes
 from evinterp.training.pretrain.material import Material
 from evinterp.training.pretrain.workers import MadeAhead
 
 RECIPES: dict[str, ModuleType] = {
     "slowmo": slowmo_scenes,
     "deblur": deblur_scenes,
+    "mixer": mixer_scenes,
     "shutter": shutter_scenes,
 }
 _REPLAYABLE = ("slowmo", "deblur")  # their losses read nothing back from the device
