@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -12,9 +12,11 @@ from evinterp.inference.tiles import tiled
 from evinterp.models.deblurrer.exposure import INSTANTS, Exposure
 from evinterp.models.deblurrer.mixer import Estimates, fade
 from evinterp.models.deblurrer.restoration import draw_instant, misfits, motion_mask
+from evinterp.models.interpolator.pair import Window
 from evinterp.ops.blur import extent
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import luma
+from evinterp.ops.matching import FLOW_SCALE
 from evinterp.ops.response import Response
 
 Mix = Callable[[Estimates], Tensor]
@@ -40,14 +42,15 @@ class EventRecord(NamedTuple):
     response: Response
 
     @classmethod
-    def of(cls, exposure: Exposure, trajectory: Tensor, colour: Layer, response: Response) -> "EventRecord":
-        assert colour.corrections is not None
-        middle, errors = (
-            exposure.latents[:, INSTANTS // 2, None].clone(),
-            misfits(exposure, trajectory, colour.sharp, colour.corrections),
-        )
+    def of(cls, exposure: Exposure, trajectory: Tensor, colour: Layer, response: Response, most_pixels: int) -> Self:
+        def draw(window: Window) -> Tensor:
+            assert colour.corrections is not None
+            restored = window.crop(colour.sharp), window.crop(colour.corrections).float()
+            return misfits(exposure.crop(*window), window.crop(trajectory, FLOW_SCALE), *restored).half()
+
+        middle, errors = exposure.latents[:, INSTANTS // 2, None].clone(), tiled(draw, colour.sharp.shape, most_pixels)
         motion = torch.cat([extent(trajectory), motion_mask(exposure, trajectory)], 1)
-        return cls(middle, errors.half(), exposure.coverage, motion, response)
+        return cls(middle, errors, exposure.coverage, motion, response)
 
 
 @dataclass(frozen=True)

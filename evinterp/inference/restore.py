@@ -53,13 +53,10 @@ def _restore(exposures: Exposures, network: Deblurrer, runtime: Runtime, knots: 
         # Without events, the knots add little to a frame that can also be drawn from a pair.
         paired = frame.backward and frame.forward and not around.response
         layer = partial(_layer, None if paired else network, trajectory, most_pixels)
-        own, cover = (
-            layer(colour, sharp),
-            (layer(alpha, opacity), alpha.blurry) if alpha and opacity is not None else None,
-        )
-        instants = Instants(
-            trajectory, own, cover, around.response and EventRecord.of(colour, trajectory, own, around.response)
-        )
+        own = layer(colour, sharp)
+        cover = (layer(alpha, opacity), alpha.blurry) if alpha and opacity is not None else None
+        events = around.response and EventRecord.of(colour, trajectory, own, around.response, most_pixels)
+        instants = Instants(trajectory, own, cover, events)
     restoration = Restoration(length_us, gap_after, instants)
     return replace(frame, picture=Picture(sharp, opacity), changed=True, restoration=restoration)
 
