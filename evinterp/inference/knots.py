@@ -19,8 +19,8 @@ from evinterp.models.interpolator.pair import Pair
 from evinterp.ops.imaging import enlarge, halve, smooth_widely, warp
 
 FEW, MANY = TIMES[2:-1:2], TIMES[1:-1]
-# The squared error that carrying may add, as a share of what a direct picture seems to have. With these limits it
-# costs under 0.05 dB on real clips.
+# The squared error that carrying may add, as a share of what a direct picture seems to have. The lock and the
+# synthesis make up for this much.
 _MOST_DRIFT, _LEAST_ERROR = 0.15, 0.005**2
 # The same over about 24 pixels, so that a small subject counts. The warps' test spans two knots, and overstates it.
 _MOST_LOCAL_DRIFT, _MOST_LOCAL_EVENT_DRIFT = 0.15**2, 0.06**2

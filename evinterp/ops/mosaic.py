@@ -16,9 +16,8 @@ class Mosaic:
     def __init__(self, need: Tensor, scale: int) -> None:
         """`need` is above 0 where the work must be done, at 1/scale."""
         self._width, self._corners = need.shape[3] * scale, None
-        if (
-            need.is_cpu and len(need) == 1 and not torch.is_grad_enabled()
-        ):  # a GPU would wait longer for the list than it takes to do all
+        # A GPU would wait longer for the list of tiles than it takes to do them all.
+        if need.is_cpu and len(need) == 1 and not torch.is_grad_enabled():
             corners = F.max_pool2d(need, TILE // scale, ceil_mode=True)[0, 0].nonzero() * TILE
             if len(corners) * _SIDE**2 < _LARGEST_SHARE * need.numel() * scale**2:
                 self._corners = F.pad(corners, (0, 0, 0, -len(corners) % _COUNT_MULTIPLE))
@@ -41,10 +40,8 @@ class Mosaic:
         if width not in self._indices:
             rows, columns = self._places(self._corners, image.shape)
             self._indices[width] = (rows.clamp(0, height - 1) * width + columns.clamp(0, width - 1)).flatten(0, 1)
-        indices = self._indices[width]
-        return (
-            image.flatten(2).gather(2, indices.view(1, 1, -1).expand(1, image.shape[1], -1)).unflatten(2, indices.shape)
-        )
+        indices = self._indices[width].flatten().expand(1, image.shape[1], -1)
+        return image.flatten(2).gather(2, indices).unflatten(2, self._indices[width].shape)
 
     def put(self, result: Tensor, image: Tensor) -> Tensor:
         """`image`, which is at full size and is overwritten, with the tiles of `result` in it."""
