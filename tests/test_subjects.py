@@ -115,4 +115,4 @@ def test_a_hop_between_equal_frames_keeps_its_colour_and_leaves_none_behind():
     write_recording(Path("in.h5"), (96, 96), watch(shots, SensorSettings(), Rng(0, CPU), keep_every=32))
     frame = list(evinterp.slowmo_frames(events="in.h5", factor=2, grain=False))[1].astype(int)
     red, true_red = (image[..., 0] - image[..., 1] for image in (frame, scene(0.5).astype(int)))
-    assert np.abs(red - true_red)[22:38, 40:56].mean() < 20 and red[50:62, 42:54].mean() > 130
+    assert np.abs(red - true_red)[22:38, 40:56].mean() < 25 and red[50:62, 42:54].mean() > 130

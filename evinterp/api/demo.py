@@ -67,12 +67,12 @@ class BouncingBall:
             )
         cv2.circle(image, point(205, 52), 38 * 16, (200, 200, 205), 3, cv2.LINE_AA, 4)
         x, y = 34 + 34 * periods, 112 + 48 * (2 * (periods - round(periods))) ** 2
-        cv2.circle(image, point(x, y), 18 * 16, (218, 224, 230), -1, cv2.LINE_AA, 4)
+        cv2.circle(image, point(x, y), 18 * 16, (255, 205, 60), -1, cv2.LINE_AA, 4)
         cv2.circle(
             image,
             point(x + 8 * np.cos(2 * periods), y + 8 * np.sin(2 * periods)),
             6 * 16,
-            (112, 120, 128),
+            (170, 70, 40),
             -1,
             cv2.LINE_AA,
             4,

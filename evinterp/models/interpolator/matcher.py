@@ -9,7 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from evinterp.models.interpolator.flow_update import FlowState, FlowUpdater
 from evinterp.models.interpolator.pair import LayeredFlow, Pair
 from evinterp.models.layers import CoarseLevel, ResidualBlocks, Trunk
 from evinterp.ops.imaging import (
@@ -39,7 +38,6 @@ from evinterp.ops.motion_fields import (
 )
 from evinterp.ops.search import Search, highest_cells, search
 
-UPDATES = 2
 _MOST_QUERIES = 2048
 _PER_CANDIDATE = 7  # features
 _WIDE_DESCRIPTOR, _SMALL_DESCRIPTOR = 32, 16
@@ -58,7 +56,6 @@ class Matching(NamedTuple):
     sides: tuple[LayeredFlow, LayeredFlow]
     searches: tuple[Search, Search]
     choices: tuple[Choice, Choice]
-    states: list[FlowState]  # the second choice, and each update of it
 
 
 class _Frames:
@@ -139,35 +136,34 @@ class FlowChooser(nn.Module):
 
 
 class Matcher(nn.Module):
-    def __init__(self, encoder_width: int, width: int, blocks: int, update_blocks: int) -> None:
+    def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
-        self._guide = min(3 * width // 4, encoder_width)  # the encoder's channels that the choosers see
-        self.encoder = Encoder(encoder_width, blocks)
-        self.first = FlowChooser(5, self._guide + 9, width, blocks, outputs=1)
-        self.second = FlowChooser(7, self._guide + 9, width, blocks, outputs=3)
-        self.updater = FlowUpdater(encoder_width, width, update_blocks) if update_blocks else None
+        guide = 3 * width // 4
+        self.encoder = Encoder(guide, blocks)
+        self.first = FlowChooser(5, guide + 9, width, blocks, outputs=1)
+        self.second = FlowChooser(7, guide + 9, width, blocks, outputs=3)
 
     def forward(self, pair: Pair) -> Matching:
         flow = torch.cat([key.inward for key in pair.keys])
         colour, size, cells = torch.cat(pair.colours), flow.shape[2:], pair.search_cells
         if cells == size:
             frames = _Frames(colour, flow)
-            searches, choices, states = self._match(frames)
-            (found, outputs), background = (each.detach() for each in states[-1]), frames.background
+            searches, choices = self._match(frames)
+            found, background, outputs = choices[1].flow.detach(), frames.background, choices[1].outputs.detach()
         else:
             ratio = flow.new_tensor([size[1] / cells[1], size[0] / cells[0]]).view(1, 2, 1, 1)
             frames = _Frames(resize(colour, (2 * cells[0], 2 * cells[1])), resize(flow, cells) / ratio)
-            searches, choices, states = self._match(frames)
-            found, outputs = states[-1]
+            searches, choices = self._match(frames)
+            found, outputs = choices[1].flow, choices[1].outputs
             planes = torch.cat([found * ratio, frames.background * ratio, nearness(found - frames.flow, 1), outputs], 1)
             found, background, agreement, outputs = resize(planes.detach(), size).split([2, 2, 1, 3], 1)
             found = torch.lerp(found, flow, agreement)  # where DIS is right, it is the more precise
         trust, visible, depth = outputs.split(1, 1)
         both = found, background, trust.sigmoid(), visible.sigmoid(), depth.clamp(-5, 5)
         first, second = (LayeredFlow(*side) for side in zip(*(each.chunk(2) for each in both), strict=True))
-        return Matching((first, second), searches, choices, states)
+        return Matching((first, second), searches, choices)
 
-    def _match(self, frames: _Frames) -> tuple[tuple[Search, Search], tuple[Choice, Choice], list[FlowState]]:
+    def _match(self, frames: _Frames) -> tuple[tuple[Search, Search], tuple[Choice, Choice]]:
         wide, small, guide = self.encoder(frames)
         # Halfway between the background's motion and none suits a passing subject and a tracked one alike.
         expected = frames.background / 2
@@ -177,22 +173,13 @@ class Matcher(nn.Module):
             search(wide, partner(wide), 8, many, None, halve(expected)),
             search(small, partner(small), FLOW_SCALE, few, partner(few), expected),
         )
-        context = [
-            guide[:, : self._guide],
-            squash(frames.texture, 0.02),
-            squash(frames.unexplained, 0.5),
-            frames.coarse[:, 3:],
-        ]
+        context = [guide, squash(frames.texture, 0.02), squash(frames.unexplained, 0.5), frames.coarse[:, 3:]]
         candidates, confidence = _searched_candidates(frames, *searches)
         first = self.first(frames, candidates, candidates, [*context, confidence])
         flow, trust = first.flow.detach(), first.outputs.detach().sigmoid()
         frames.fit_background(flow, trust.square())  # DIS alone may have lost a fast pan, or slipped along a fence
         candidates, agreement = _propagated_candidates(frames, flow, trust)
-        second = self.second(frames, candidates, candidates[:, :1], [*context, agreement])
-        states = [FlowState(second.flow, second.outputs)]
-        while self.updater and len(states) <= UPDATES:
-            states.append(self.updater(states[-1], small, guide, frames.luma, frames.background))
-        return searches, (first, second), states
+        return searches, (first, self.second(frames, candidates, candidates[:, :1], [*context, agreement]))
 
 
 def _searched_candidates(frames: _Frames, wide: Search, small: Search) -> tuple[Tensor, Tensor]:

@@ -32,16 +32,14 @@ EVENT_FLOW_SCALES = (8, 4)
 class InterpolatorConfig:
     """Each stage's width and its number of residual blocks. The defaults are the shipped sizes.
 
-    With no blocks, the matcher, its updates, the chain, the layers, the search, the edges, the adapter or the pyramids
+    With no blocks, the matcher, the chain, the layers, the search, the edges, the adapter or the pyramids
     of the refiner and the synthesis are left out.
     """
 
-    encoder_width: int = 24
     matcher_width: int = 32
     matcher_blocks: int = 1
-    update_blocks: int = 0
     chain_width: int = 32
-    chain_blocks: int = 0
+    chain_blocks: int = 1
     trajectory_width: int = 24
     trajectory_blocks: int = 1
     layer_width: int = 32
@@ -59,7 +57,7 @@ class InterpolatorConfig:
     edge_blocks: int = 2
     synthesis_width: int = 16
     synthesis_blocks: int = 1
-    pyramid_blocks: int = 0
+    pyramid_blocks: int = 1
     adapter_width: int = 32
     adapter_blocks: int = 0  # only tuned weights have an adapter
 
@@ -87,8 +85,7 @@ class Interpolator(nn.Module):
     def __init__(self, config: InterpolatorConfig) -> None:
         super().__init__()
         self.config = config
-        matcher_sizes = config.encoder_width, config.matcher_width, config.matcher_blocks, config.update_blocks
-        self.matcher = Matcher(*matcher_sizes) if config.matcher_blocks else None
+        self.matcher = Matcher(config.matcher_width, config.matcher_blocks) if config.matcher_blocks else None
         chained = bool(config.chain_blocks and config.matcher_blocks and config.layer_blocks)
         self.chain = ChainTracer(config.chain_width, config.chain_blocks) if chained else None
         self.trajectory = TrajectoryChooser(config.trajectory_width, config.trajectory_blocks)

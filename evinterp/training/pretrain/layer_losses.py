@@ -98,21 +98,12 @@ def matching_loss(matching: Matching, start: LayerTruth, end: LayerTruth) -> Ten
     weight = truth.weight()
     loss = 0.5 * torch.stack([_search_loss(search, truth, weight) for search in matching.searches]).sum(0)
     for choice in matching.choices:
+        right = (4 + 0.05 * length(truth.flows) - length(choice.flow.detach() - truth.flows)).sigmoid()
         loss = loss + _flow_choice_loss(choice, truth.flows, weight)
-    loss = loss + _trust_loss(matching.choices[0].flow, matching.choices[0].outputs, truth, weight)
-    for number, (flow, outputs) in enumerate(matching.states):
-        trust, visible, depth = outputs.split(1, 1)
-        layers = _cross_entropy(visible, truth.visible, weight) + _depth_loss(depth, truth, weight)
-        loss = loss + (_trust_loss(flow, trust, truth, weight) + 0.5 * layers) * 1.5 / len(matching.states)
-        if number:  # the log alone would leave large errors as they are
-            errors = length(flow - truth.flows)
-            loss = loss + 0.5 * _mean((errors + 0.3).log() + (errors + 4).sqrt() / 2, weight)
+        loss = loss + 0.5 * _cross_entropy(choice.outputs[:, :1], right, weight)
+    _, visible, depth = matching.choices[-1].outputs.split(1, 1)
+    loss = loss + 0.5 * (_cross_entropy(visible, truth.visible, weight) + _depth_loss(depth, truth, weight))
     return loss.view(2, -1).mean(0)
-
-
-def _trust_loss(flow: Tensor, trust: Tensor, truth: LayerTruth, weight: Tensor) -> Tensor:
-    right = (4 + 0.05 * length(truth.flows) - length(flow.detach() - truth.flows)).sigmoid()
-    return 0.5 * _cross_entropy(trust, right, weight)
 
 
 def chain_loss(chain: Chain, steps: StepTruth, target: LayerTruth, time: Tensor, coverage: Tensor) -> Tensor:
