@@ -29,7 +29,7 @@ ADDED_INPUTS = [
     (4, "refiner.trunk.context.weight", 3),
     (5, "motion.trunk.entry.weight", 2),
 ]
-OPTIONAL_STAGES = dict.fromkeys(("matcher", "layer", "search", "edge"), 4) | dict.fromkeys(("chain", "pyramid"), 5)
+OPTIONAL_STAGES = dict.fromkeys(("matcher", "layer", "search", "edge"), 4) | {"chain": 5}
 ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3, "unet": 5} | OPTIONAL_STAGES
 
 

@@ -104,14 +104,14 @@ def train(
         return state
 
     if model == "slowmo":
-        given = networks.load(Interpolator)
+        given = networks.as_stored(Interpolator)
         start = with_adapter(given, opened) if "adapter" in chosen else given
         state = tune(
             given, start, lambda network, rng: SlowmoTuning(network, training, held_out, rng, chosen, distance)
         )
         notes += [] if perceptual else ["trained without the perceptual loss, which --perceptual downloads"]
     else:
-        deblurrer, kind = networks.load(Deblurrer), SharpVideoTuning if from_sharp else ReblurTuning
+        deblurrer, kind = networks.as_stored(Deblurrer), SharpVideoTuning if from_sharp else ReblurTuning
         state = tune(deblurrer, deblurrer, lambda _, rng: kind(training, held_out, rng))
         notes.append(
             "trained on blur made from these frames, taken as sharp"

@@ -45,11 +45,18 @@ class Networks:
         assert isinstance(network, ShutterReader)
         return network
 
+    def as_stored(self, kind: type[SomeNetwork]) -> SomeNetwork:
+        """A copy of its own at full precision, as training needs."""
+        with reporting_memory():
+            network = load_network(self.paths[network_name(kind)], self.device)
+        assert isinstance(network, kind)
+        return network
+
     def load(self, kind: type[SomeNetwork]) -> SomeNetwork:
+        """For drawing."""
         name = network_name(kind)
         if name not in self._loaded:
-            with reporting_memory():
-                self._loaded[name] = load_network(self.paths[name], self.device)
+            self._loaded[name] = self.as_stored(kind)
             if is_bfloat16_cpu(self.device):
                 to_bfloat16(self._loaded[name])
         network = self._loaded[name]

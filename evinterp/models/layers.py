@@ -52,21 +52,12 @@ class Trunk(nn.Module):
     """
 
     def __init__(
-        self,
-        inputs: int,
-        width: int,
-        blocks: int,
-        outputs: int,
-        stride: int = 1,
-        context: int = 0,
-        levels: int = 0,
-        coarse_blocks: int | None = None,
+        self, inputs: int, width: int, blocks: int, outputs: int, stride: int = 1, context: int = 0, levels: int = 0
     ) -> None:
         super().__init__()
         self.entry = nn.Conv2d(inputs, width, stride, stride)
         self.context = nn.Conv2d(context, width, 1, bias=False) if context else None
-        coarse_blocks = blocks if coarse_blocks is None else coarse_blocks
-        self.coarser = CoarseLevel(width, coarse_blocks, levels) if levels and coarse_blocks else None
+        self.coarser = CoarseLevel(width, blocks, levels) if levels else None
         self.blocks = ResidualBlocks(width, blocks)
         self.readout = nn.Conv2d(width, outputs, 1)
         for parameter in self.readout.parameters():

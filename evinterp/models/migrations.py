@@ -56,7 +56,7 @@ def _add_layers_and_rename(stored: StoredNetwork) -> None:
 
 def _add_chains(stored: StoredNetwork) -> None:
     if stored.name == "slowmo":
-        stored.sizes |= {"chain_width": 32, "chain_blocks": 0, "pyramid_blocks": 0}
+        stored.sizes |= {"chain_width": 32, "chain_blocks": 0}
     elif stored.name == "deblur":
         stored.add_inputs("motion.trunk.entry.weight", 2)
         _nest_gated_restorer(stored)

@@ -41,7 +41,7 @@ class Settled(NamedTuple):
 class EdgeSettler(nn.Module):
     """Chooses for each pixel among the cell's flow, that of the layers in front and behind, and none.
 
-    It works only where there may be an edge.
+    Without events, it works only where there may be an edge.
     """
 
     def __init__(self, width: int, blocks: int) -> None:
@@ -60,8 +60,7 @@ class EdgeSettler(nn.Module):
                 (mosaic.put(first, warped[0]), mosaic.put(second, warped[1])),
                 mosaic.put(still, stillness),
             )
-        resting = nearness(motion.flows[:, 2:] - motion.flows[:, :2], _RESTING).detach()
-        resting = resting * (1 - need) * (1 - moment.coverage[4])
+        resting = nearness(motion.flows[:, 2:] - motion.flows[:, :2], _RESTING).detach() * (1 - need)
         # Equal frames do not prove stillness where the events show a change that came back.
         fired = smooth(moment.counts[2].sum(1, keepdim=True)).detach() * moment.coverage[2]
         stillness = (stillness + enlarge(resting, FLOW_SCALE)) * enlarge(1 / (1 + (fired / _FAINT_CHANGE) ** 2), 2)
@@ -107,7 +106,8 @@ class EdgeSettler(nn.Module):
 def _need(moment: Moment, layers: tuple[Tensor, Tensor], warped: tuple[Tensor, Tensor]) -> Tensor:
     """1 near cells where the layers part, the warps disagree, or a pixel that stays in place was drawn over.
 
-    It fades to 0 around them, so that no tile shows a seam.
+    It fades to 0 around them, so that no tile shows a seam. Where there are events it is 1, since they tell the
+    gates of errors that the warps do not show.
     """
     parting, (first, second) = layers[0] - layers[1], map(luma, warped)
     in_place, change = moment.window.crop(moment.pair.lumas[0][1]), moment.window.crop(moment.pair.change)
@@ -118,7 +118,7 @@ def _need(moment: Moment, layers: tuple[Tensor, Tensor], warped: tuple[Tensor, T
         shrink(overdrawn.float(), FLOW_SCALE) / _LEAST_OVERDRAWN,
     ]
     found = smooth(torch.cat(signs, 1)).amax(1, keepdim=True).sub_(1).clamp_(0, 1)
-    return smooth_widely(found, 2).mul_(40).sub_(0.05).clamp_(0, 1)
+    return torch.maximum(smooth_widely(found, 2).mul_(40).sub_(0.05).clamp_(0, 1), moment.coverage[4])
 
 
 def _extended_layers(flows: Tensor, depth: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,8 +32,7 @@ EVENT_FLOW_SCALES = (8, 4)
 class InterpolatorConfig:
     """Each stage's width and its number of residual blocks. The defaults are the shipped sizes.
 
-    With no blocks, the matcher, the chain, the layers, the search, the edges, the adapter or the pyramids
-    of the refiner and the synthesis are left out.
+    With no blocks, the matcher, the chain, the layers, the search, the edges or the adapter are left out.
     """
 
     matcher_width: int = 32
@@ -57,7 +56,6 @@ class InterpolatorConfig:
     edge_blocks: int = 2
     synthesis_width: int = 16
     synthesis_blocks: int = 1
-    pyramid_blocks: int = 1
     adapter_width: int = 32
     adapter_blocks: int = 0  # only tuned weights have an adapter
 
@@ -94,10 +92,10 @@ class Interpolator(nn.Module):
             LayerChooser(config.layer_width, config.layer_blocks, search, chained) if config.layer_blocks else None
         )
         self.event_flows = nn.ModuleList(EventFlow(config.flow_width, config.flow_blocks, side) for side in (0, 1))
-        self.refiner = Refiner(config.refine_width, config.refine_blocks, config.pyramid_blocks)
+        self.refiner = Refiner(config.refine_width, config.refine_blocks)
         self.lock = EventLock(config.lock_width, config.lock_blocks)
         self.edges = EdgeSettler(config.edge_width, config.edge_blocks) if config.edge_blocks else None
-        self.synthesis = Synthesis(config.synthesis_width, config.synthesis_blocks, config.pyramid_blocks)
+        self.synthesis = Synthesis(config.synthesis_width, config.synthesis_blocks)
         self.adapter = CameraAdapter(config.adapter_width, config.adapter_blocks) if config.adapter_blocks else None
 
     def prepare(self, start: KeyFrame, end: KeyFrame, frame_pixels: int = 0) -> Pair:

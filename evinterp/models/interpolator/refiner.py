@@ -19,9 +19,9 @@ from evinterp.ops.matching import lucas_kanade
 class Refiner(nn.Module):
     """Residual flows and visibility, from how the warped frames differ from each other and the events."""
 
-    def __init__(self, width: int, blocks: int, coarse_blocks: int) -> None:
+    def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
-        self.trunk = Trunk(13, width, blocks, 12 + MEMORY, stride=2, context=27, levels=2, coarse_blocks=coarse_blocks)
+        self.trunk = Trunk(13, width, blocks, 12 + MEMORY, stride=2, context=27)
 
     def forward(self, moment: Moment, flows: Tensor, hints: Tensor) -> tuple[Tensor, Tensor]:
         """Quarter-size flows in; better ones and the memory out. Memory's first channel is visibility."""

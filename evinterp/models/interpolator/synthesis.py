@@ -19,9 +19,9 @@ from evinterp.ops.imaging import (
 class Synthesis(nn.Module):
     """Blends the warped frames and draws, from the integrated events, what warping cannot."""
 
-    def __init__(self, width: int, blocks: int, coarse_blocks: int) -> None:
+    def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
-        self.trunk = Trunk(7, width, blocks, 13, stride=2, context=MEMORY + 11, levels=2, coarse_blocks=coarse_blocks)
+        self.trunk = Trunk(7, width, blocks, 13, stride=2, context=MEMORY + 11)
 
     def forward(self, moment: Moment, first: Tensor, second: Tensor, memory: Tensor, has_events: bool) -> Tensor:
         evidence, window = moment.evidence, moment.window
