@@ -49,9 +49,10 @@ def test_full_range_input_is_read_as_such():
 
 
 def test_no_brightness_pulse(clip):
-    evinterp.slowmo(clip, output="out.mp4", factor=4)
-    means = np.array([image.mean() for image in read_video(Path("out.mp4"))])[:17]
-    assert abs((means - np.interp(range(17), range(0, 17, 4), means[::4])).mean()) < 0.4
+    """ProRes codes each frame alone. In so small a clip, H.264's prediction shifts means by up to half a level."""
+    evinterp.slowmo(clip, output="out.mov", factor=4, codec="prores")
+    means = np.array([image.mean() / np.iinfo(image.dtype).max * 255 for image in read_video(Path("out.mov"))])[:17]
+    assert abs((means - np.interp(range(17), range(0, 17, 4), means[::4])).mean()) < 0.2
 
 
 @pytest.mark.parametrize(
