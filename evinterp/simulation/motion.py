@@ -40,17 +40,20 @@ class Curves:
 class Motion:
     """Shifts, turns, zooms, perspective and elastic bends, each following its own trajectory."""
 
-    def __init__(self, rng: Rng, size: int, speed: float, elasticity: float, unrest: float = 1) -> None:
+    def __init__(
+        self, rng: Rng, size: int, speed: float, elasticity: float, unrest: float = 1, slant: float = 0
+    ) -> None:
+        """`unrest` is as for `Curves`. Sideways shifts are larger by `slant` at the bottom than in the middle."""
         cells = size // FIELD_SCALE
         x, y = (pixel_grid(cells, cells, rng.device)[0] + 0.5) * (2 / cells) - 1
-        one, zero = torch.ones_like(x), torch.zeros_like(x)
+        zero = torch.zeros_like(x)
         turning = rng.log_uniform(0.02, 0.6) * min(1, 25 / (speed + 1e-3))
         rigid = [(x, y), (-y, x), (y / 2, x / 2), (x * x / 3, x * y / 3), (x * y / 3, y * y / 3)]
         # Depth makes a shift larger in some parts than in others.
         depth = 1 + rng.field(1, cells, rng.randint(2, 4))[0, 0] * rng.log_uniform(0.01, 0.15) * min(
             1, 20 / (speed + 1e-3)
         )
-        shifts = torch.stack([torch.stack([depth, zero]), torch.stack([zero, depth * rng.uniform(0.4, 1) * one])])
+        shifts = torch.stack([depth + slant * y, zero, zero, depth * rng.uniform(0.4, 1)]).unflatten(0, (2, 2))
         bumps = rng.randint(3, 7)
         bends = rng.field(4, cells, bumps).view(2, 2, cells, cells) * min(elasticity, 25 / bumps / (speed + 1e-3))
         self._fields = speed * torch.cat([shifts, turning * torch.stack([torch.stack(f) for f in rigid]), bends])

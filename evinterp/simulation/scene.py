@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from evinterp.ops.imaging import enlarge, luma, pixel_grid, resize, sample, shrink, smooth, smooth_widely
 from evinterp.simulation.motion import FIELD_SCALE, Curves, Motion
 from evinterp.simulation.rng import Rng
+from evinterp.simulation.scenery import fence, panned, with_markings
 from evinterp.simulation.sprites import Sprite
 from evinterp.simulation.subjects import Cast
 
@@ -78,16 +79,6 @@ def _shape(rng: Rng, size: int) -> Tensor:
     return smooth(smooth(mask)) if rng.chance(0.3) else mask
 
 
-def _fence(rng: Rng, size: int) -> Tensor:
-    """An opacity mask of evenly spaced bars, perhaps crossed, within a band."""
-    x, y = pixel_grid(size, size, rng.device).split(1, 1)
-    angle, spacing, width = rng.gauss(0, 0.25), rng.log_uniform(7, 50), rng.log_uniform(0.6, 3)
-    turns = [angle, angle + math.pi / 2][: rng.randint(1, 2)]
-    bars = [width - ((x * math.cos(turn) + y * math.sin(turn)) % spacing - spacing / 2).abs() for turn in turns]
-    band = size * rng.uniform(0.15, 0.6) - (y - size * rng.uniform(0.3, 0.7)).abs()
-    return (torch.minimum(torch.stack(bars).amax(0), band) + 0.5).clamp(0, 1)
-
-
 class _Layer:
     def __init__(self, rng: Rng, texture: Tensor, size: int, motions: list[Motion], may_fade: bool) -> None:
         self.texture, self.motions = texture, motions
@@ -151,10 +142,14 @@ class LayeredScene:
         shimmer: float = 0,
         cut_outs: bool = True,
         unrest: float = 1,
+        slant: float = 0,
     ) -> None:
-        """`speeds` is the range that things move in, in pixels a period; `shimmer` is the chance of that."""
+        """`speeds` is the range that things move in, in pixels a period; `shimmer` is the chance of that.
+
+        `unrest` and `slant` are as for `Motion`.
+        """
         camera_speed = 0 if rng.chance(0.17) else rng.log_uniform(speeds[0], speeds[1] * 0.65)
-        camera = Motion(rng, size, camera_speed, rng.log_uniform(0.003, 0.08), unrest)
+        camera = Motion(rng, size, camera_speed, rng.log_uniform(0.003, 0.08), unrest, slant)
         self.size, self._camera = size, camera
         self.backdrop = _Layer(rng, _texture(rng, photos, size + 64), size, [camera], may_fade=False)
         self.layers: list[_Layer | Sprite] = []
@@ -197,22 +192,30 @@ class SubjectScene(LayeredScene):
     """Figures and small fast things before a backdrop, perhaps with a fence. Only an edited scene has overlays."""
 
     def __init__(self, rng: Rng, photos: Sequence[Tensor], size: int, fastest: float, edited: bool) -> None:
-        super().__init__(rng, photos, size, (1.5, fastest), cut_outs=rng.chance(0.25))
+        travelling = rng.chance(0.3)  # the camera moves along with the subject, so that nearer ground passes faster
+        speeds, slant = (10 if travelling else 1.5, fastest), travelling * rng.gauss(0.25, 0.25)
+        unrest = rng.choice([0.3, 1]) if edited else 1
+        super().__init__(rng, photos, size, speeds, cut_outs=rng.chance(0.25), unrest=unrest, slant=slant)
         self._sharpening = 0 if edited else self._sharpening  # it would reach across the edges of overlays
-        drift = -self._camera.at(torch.tensor([0.0, 1.0], device=rng.device)).diff(dim=0).mean((0, 2, 3))
+        ends = self._camera.at(torch.tensor([0.0, 1.0], device=rng.device))
+        drift = -complex(*ends.diff(dim=0).mean((0, 2, 3)).tolist())
 
         def texture() -> np.ndarray:
             return _texture(rng, photos, 64)[0].permute(1, 2, 0).contiguous().cpu().numpy()
 
         # Without events, nothing could tell what happens between frames, so edited scenes move smoothly.
-        cast = Cast(rng, size, texture, complex(*drift.tolist()), erratic=not edited and rng.chance(0.85))
-        if rng.chance(0.2):  # out of focus, or as plain as a sky
+        cast = Cast(rng, size, texture, drift, erratic=not edited and rng.chance(0.85))
+        if rng.chance(0.3):  # out of focus, or as plain as a sky
             soft = smooth_widely(self.backdrop.texture, rng.choice([2, 2, 4]))
-            self.backdrop.texture = torch.lerp(soft, soft.mean((2, 3), keepdim=True), rng.choice([0, 0, 0.8]))
-        if rng.chance(0.25):
+            self.backdrop.texture = torch.lerp(soft, soft.mean((2, 3), keepdim=True), rng.choice([0, 0.8]))
+            if rng.chance(0.5):
+                self.backdrop.texture = with_markings(rng, self.backdrop.texture)
+        if edited and rng.chance(0.35):
+            self.backdrop.texture = panned(self.backdrop.texture, drift * rng.uniform(0.05, 0.3))
+        if rng.chance(0.3):
             colour = torch.lerp(_texture(rng, photos, size), rng.uniforms(1, 1, 1, 1), 0.8)
             motions = [self._camera, Motion(rng, size, rng.log_uniform(0.3, fastest / 4) * rng.chance(0.5), 0.03)]
-            self.layers.append(_Layer(rng, torch.cat([colour, _fence(rng, size)], 1), size, motions, may_fade=False))
+            self.layers.append(_Layer(rng, torch.cat([colour, fence(rng, size)], 1), size, motions, may_fade=False))
         for _ in range(rng.choice([0, 1, 1, 1, 2, 2] if edited else [0, 0, 1, 1, 2])):
             self.layers += cast.figure(fastest)
         self.layers += [cast.projectile(fastest) for _ in range(rng.choice([0, 1, 1, 2, 3]) + (not edited))]

@@ -82,7 +82,11 @@ class Sprite:
 def smeared(picture: np.ndarray, pose: Pose, shutter: float) -> np.ndarray:
     """The picture with the motion blur that its origin has around time 0.5, for an exposure of `shutter` periods."""
     before, after = pose(np.array([0.4, 0.6]))
-    travel = np.linalg.solve(before[:2, :2], (after - before)[:2, 2]) * 5 * shutter
+    return streaked(picture, np.linalg.solve(before[:2, :2], (after - before)[:2, 2]) * 5 * shutter)
+
+
+def streaked(picture: np.ndarray, travel: np.ndarray) -> np.ndarray:
+    """The picture's mean along a straight way (x, y)."""
     reach = int(np.abs(travel).max() / 2) + 1
     kernel = np.zeros((2 * reach + 1, 2 * reach + 1), np.uint8)
     ends = (np.rint((reach + sign * travel / 2) * 16).astype(int).tolist() for sign in (-1, 1))
