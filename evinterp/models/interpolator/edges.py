@@ -41,7 +41,7 @@ class Settled(NamedTuple):
 class EdgeSettler(nn.Module):
     """Chooses for each pixel among the cell's flow, that of the layers in front and behind, and none.
 
-    Without events, it works only where there may be an edge.
+    It works only where there may be an edge.
     """
 
     def __init__(self, width: int, blocks: int) -> None:
@@ -104,21 +104,21 @@ class EdgeSettler(nn.Module):
 
 
 def _need(moment: Moment, layers: tuple[Tensor, Tensor], warped: tuple[Tensor, Tensor]) -> Tensor:
-    """1 near cells where the layers part, the warps disagree, or a pixel that stays in place was drawn over.
-
-    It fades to 0 around them, so that no tile shows a seam. Where there are events it is 1, since they tell the
-    gates of errors that the warps do not show.
+    """1 near cells where the layers part, a pixel that stays in place was drawn over, or the warps disagree with each
+    other or with the events. It fades to 0 around them, so that no tile shows a seam.
     """
     parting, (first, second) = layers[0] - layers[1], map(luma, warped)
     in_place, change = moment.window.crop(moment.pair.lumas[0][1]), moment.window.crop(moment.pair.change)
-    overdrawn = ((first + second).div_(2).sub_(in_place).abs_() > 0.12) & (change < _UNCHANGED)
+    blend = torch.lerp(first, second, 0.5)
+    overdrawn = ((blend - in_place).abs_() > 0.12) & (change < _UNCHANGED)
     signs = [
         length(parting[:, 2:] - parting[:, :2]) / _LEAST_PARTING,
         shrink((first - second).abs_(), FLOW_SCALE) / _LEAST_DISAGREEMENT,
+        shrink(moment.event_residual(blend, 1).abs_(), FLOW_SCALE) / _LEAST_DISAGREEMENT,
         shrink(overdrawn.float(), FLOW_SCALE) / _LEAST_OVERDRAWN,
     ]
     found = smooth(torch.cat(signs, 1)).amax(1, keepdim=True).sub_(1).clamp_(0, 1)
-    return torch.maximum(smooth_widely(found, 2).mul_(40).sub_(0.05).clamp_(0, 1), moment.coverage[4])
+    return smooth_widely(found, 2).mul_(40).sub_(0.05).clamp_(0, 1)
 
 
 def _extended_layers(flows: Tensor, depth: Tensor) -> tuple[Tensor, Tensor]:
