@@ -19,6 +19,11 @@ class StoredNetwork:
         """Appends input channels that the layer ignores."""
         self.tensors[layer] = F.pad(self.tensors[layer], (0, 0, 0, 0, 0, count))
 
+    def add_outputs(self, layer: str, count: int) -> None:
+        """Appends output channels that are zero."""
+        for key in (f"{layer}.weight", f"{layer}.bias"):
+            self.tensors[key] = F.pad(self.tensors[key].movedim(0, -1), (0, count)).movedim(-1, 0)
+
 
 def _add_event_lock_and_fusion(stored: StoredNetwork) -> None:
     if stored.name == "slowmo":
@@ -68,11 +73,18 @@ def _nest_gated_restorer(stored: StoredNetwork) -> None:
     stored.idle_stages = {f"restorer.{stage}" for stage in stored.idle_stages}
 
 
+def _add_sensor_delay(stored: StoredNetwork) -> None:
+    if stored.name == "slowmo" and "lock" not in stored.idle_stages:
+        stored.add_inputs("lock.trunk.context.weight", 6)
+        stored.add_outputs("lock.trunk.readout", 2)
+
+
 _STEPS: tuple[Callable[[StoredNetwork], None], ...] = (
     _add_event_lock_and_fusion,
     _add_adapter,
     _add_layers_and_rename,
     _add_chains,
+    _add_sensor_delay,
 )
 FORMAT_VERSION = len(_STEPS) + 1
 

@@ -12,6 +12,7 @@ from evinterp.ops.imaging import halve, smooth
 DARK_LEVELS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.4)
 USUAL_THRESHOLD = 0.2
 USUAL_TIMING = (0.3, 0.55, 0.05)
+_LAGGING_TIMING = (0.2, 0.65, 0.35)  # the middle of what generated sensors give, poor ones included
 NO_RESPONSE = (DARK_LEVELS[0], USUAL_THRESHOLD, 0.0, *USUAL_TIMING, 0.5)  # what a fit gives without events
 USUAL_RESPONSE = (0.04, USUAL_THRESHOLD, 0.0, *USUAL_TIMING, 0.85)  # as `Response.values`
 # How firmly the threshold, the bias and the timing are held to their usual values. This settles
@@ -50,6 +51,17 @@ class Response(NamedTuple):
         for plane, weight in zip(maps[2:], (self.timing * self.threshold).split(1, 1), strict=True):
             total.addcmul_(plane, weight)
         return total
+
+    def between(self, start: EventMaps, end: EventMaps) -> "Response":
+        """For the times between two frames, given the maps that this was fitted to.
+
+        Where the events begin or stop with a frame, its timing maps are one-sided. Weights fitted to those suit that
+        frame alone, and would shift everything between by a fraction of a pixel.
+        """
+        sizes = [plane.abs().mean((2, 3), keepdim=True) for plane in (*start[3:], *end[3:])]
+        cut = (sizes[0] < 0.02 * sizes[1]).float() + (sizes[3] < 0.02 * sizes[2]).float()
+        usual = torch.cat([torch.full_like(cut, value) for value in _LAGGING_TIMING], 1)
+        return self._replace(timing=torch.lerp(self.timing, usual, 0.15 * cut.square()))
 
     def log(self, luma: Tensor) -> Tensor:
         return (luma.clamp(min=0) + self.dark).log()

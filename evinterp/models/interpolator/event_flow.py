@@ -17,6 +17,8 @@ from evinterp.ops.imaging import (
 )
 from evinterp.ops.matching import lucas_kanade, normal_equations, solve_shifts
 
+_USUAL_DELAY = 0.01  # in periods; the scale of the lag that the fitted response leaves
+
 
 class EventFlow(nn.Module):
     """Corrects the flow to one frame from the events between it and the moment."""
@@ -56,12 +58,13 @@ class EventFlow(nn.Module):
 class EventLock(nn.Module):
     """Moves both warped frames onto the events, to a fraction of a pixel.
 
-    A pixel's brightness is known only when it fires, so those that fire close to the moment decide.
+    A pixel's brightness is known only when it fires, so those that fire close to the moment decide. A slow sensor
+    shows things where they were a little earlier, so the part of a shift that lies along the motion is weighed apart.
     """
 
     def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
-        self.trunk = Trunk(16 + MEMORY, width, blocks, 4, stride=2, context=7)
+        self.trunk = Trunk(16 + MEMORY, width, blocks, 6, stride=2, context=13)
 
     def forward(self, moment: Moment, flows: Tensor, memory: Tensor) -> Tensor:
         evidence = moment.evidence
@@ -89,9 +92,17 @@ class EventLock(nn.Module):
                 squash(shrink((first - second).abs_(), 4), 0.03),
                 squash(moment.misfit[4], 0.03),
             ]
-        context = [moment.constants, evidence.response.timing]
+            velocity = (flows[:, 2:] - flows[:, :2]).detach()
+            speed = length(velocity)
+            direction = velocity / (speed + 0.5)
+            along = (shifts * direction[:, None]).sum(2)
+            pace = [squash(speed, 16), squash(along, 0.3), squash(along[:, 2:] / (speed + 0.5), _USUAL_DELAY)]
+        context = [moment.constants, evidence.response.timing, *map(halve, pace), moment.estimate[8] * 2]
         gates = enlarge(self.trunk([*features, memory], context), 2)
         # A wide window can also restore what the earlier stages, misled by the events' noise, added.
         flow_high_pass = (smooth_widely(flows, 4) - flows).detach()
-        change = (gates[:, :3, None] * shifts).sum(1).repeat(1, 2, 1, 1) + gates[:, 3:] / 2 * flow_high_pass
+        change = (gates[:, :3, None] * shifts).sum(1) + gates[:, 4:5] * along[:, 1:2] * direction
+        change = (change + gates[:, 5:] * _USUAL_DELAY * velocity).repeat(1, 2, 1, 1) + gates[
+            :, 3:4
+        ] / 2 * flow_high_pass
         return flows + change * moment.coverage[4]

@@ -171,11 +171,11 @@ class EventPair:
         response: Response,
     ) -> None:
         self.maps, self.coverage = maps, coverage
-        self.response = response
+        self.response = response.between(*maps)
         # The log luma at which each frame would put the events' origin; they agree for a perfect sensor.
         self.origins = (
-            self.response.log(lumas[0]) - self.response.change(maps[0]),
-            self.response.log(lumas[1]) - self.response.change(maps[1]),
+            response.log(lumas[0]) - response.change(maps[0]),
+            response.log(lumas[1]) - response.change(maps[1]),
         )
         brightness = (lumas[0] + lumas[1]) / 2 + self.response.dark
         self.misfit = ((self.origins[1] - self.origins[0]) * brightness * coverage).detach()

@@ -24,11 +24,11 @@ from evinterp.training.pretrain.material import FOOTAGE_STEPS, Material
 TARGETS_PER_SCENE = 5
 FASTEST = 100  # pixels a period
 SCENE_SHARES = {
-    "layers": 0.29,
-    "steady": 0.07,
-    "subjects with events": 0.19,
+    "layers": 0.28,
+    "steady": 0.1,
+    "subjects with events": 0.18,
     "returning": 0.06,
-    "edited subjects": 0.23,
+    "edited subjects": 0.22,
     "triplet": 0.16,
 }
 
@@ -68,8 +68,9 @@ def _with_events(rng: Rng, scene: Scene, size: int) -> list[Labelled]:
     frames = scene.render(torch.tensor(ticks, device=rng.device) / steps, MARGIN)
     times = [(tick - first) / span for tick in ticks]
     events, view = observe(rng, frames, times)
-    if rng.chance(0.15):  # at a recording's ends the events stop with the frames
-        keep = events.time >= min(0, times[reach]) if rng.chance(0.5) else events.time <= max(1, times[-1 - reach])
+    if rng.chance(0.18):  # at a recording's ends the events stop with the frames
+        begun, going = events.time >= min(0, times[reach]), events.time <= max(1, times[-1 - reach])
+        keep = rng.choice([begun, going, begun & going])
         events = type(events)(*(column[keep] for column in events))
     choices = [tick for tick in range(steps + 1) if tick not in (first, last)]
     chosen = sorted(rng.sample(choices, TARGETS_PER_SCENE))
