@@ -1,9 +1,7 @@
 """The command line: the only place that prints or exits. Commands import torch only when they run."""
 
-import ctypes
 import gc
 import os
-import platform
 import signal
 import sys
 from collections.abc import Callable
@@ -16,6 +14,7 @@ import evinterp
 from evinterp.cli import align, deblur, demo, evaluate, info, pretrain, simulate, slowmo, train, view
 from evinterp.cli.help import GroupedCommand
 from evinterp.cli.reporting import guarded
+from evinterp.heap import keep_freed_memory
 
 
 def _loaded_first(command: Callable[..., None]) -> Callable[..., None]:
@@ -47,8 +46,6 @@ for command in (
 ):
     app.command("eval" if command is evaluate.evaluate else None, cls=GroupedCommand)(guarded(_loaded_first(command)))
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_TOP_PAD, _M_ARENA_MAX = -1, -3, -2, -8
-
 
 def _show_version(asked: bool) -> None:
     if asked:
@@ -65,19 +62,9 @@ def _top(
     """Slow motion and sharp frames from ordinary video, with or without an event camera."""
 
 
-def _keep_freed_memory() -> None:
-    """glibc hands each image-sized block back to the kernel, which must then clear it for the next."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 30 * 2**20)  # a 4K plane is larger, and would fragment the heap
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
-        libc.mallopt(_M_TOP_PAD, 64 * 2**20)
-        libc.mallopt(_M_ARENA_MAX, 1)  # with a heap for each thread, none could reuse what another freed
-
-
 def main() -> None:
     gc.disable()
-    _keep_freed_memory()
+    keep_freed_memory()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # a spinning thread takes a core from the other stages
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that unfinished files are removed

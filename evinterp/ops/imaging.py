@@ -129,8 +129,11 @@ def sample(image: Tensor, positions: Tensor, outside: str = "border", mode: str 
 
 def targets(flow: Tensor, origin: tuple[int, int] = (0, 0)) -> Tensor:
     """Where a flow points, for a window whose corner lies at `origin` (top, left)."""
-    (top, left), (height, width) = origin, flow.shape[-2:]
-    return flow + pixel_grid(top + height, left + width, flow.device)[..., top:, left:]
+    positions = flow + pixel_grid(*flow.shape[-2:], flow.device)
+    for axis, offset in zip((1, 0), origin, strict=True):
+        if offset:
+            positions.select(-3, axis).add_(offset)
+    return positions
 
 
 def warp(image: Tensor, flow: Tensor, mode: str = "bilinear") -> Tensor:

@@ -79,14 +79,12 @@ class EdgeSettler(nn.Module):
     ) -> Settled:
         take, flows = mosaic.take, motion.flows.detach()
         with torch.no_grad():
-            places = take(targets(flows.new_zeros(1, 2, *moment.window[2:]), moment.window.origin(1)))
-            front_sources, back_sources = (
-                [flow + places for flow in enlarge(take(each), FLOW_SCALE).split(2, 1)] for each in layers
-            )
-            front, back = moment.warp(front_sources), moment.warp(back_sources)
+            front, _ = _warped_by(moment, layers[0], take)
+            back, back_sources = _warped_by(moment, layers[1], take)
             features = _features(moment, [own, front, back], take)
             # A source that does not change in place may be an overlay, which hides what is wanted there.
             features += [sample(moment.pair.change, each) for each in back_sources]
+            del _, back_sources  # this stage sets the peak of memory
             fill = enlarge(take(_inpainted(moment, layers[1], motion.layers.detach())), FLOW_SCALE)
             features.append((luma(fill) - luma(back[0])).mul_(10).clamp_(-3, 3))
             gaps = torch.stack([layers[0] - flows, layers[1] - flows, flows], 1)
@@ -96,11 +94,22 @@ class EdgeSettler(nn.Module):
             take(moment.coverage[2]),
             moment.constants[:, :2],
         ]
-        gates = (3 * pixel_shuffle(self.trunk(features, context)) - 4).sigmoid() * enlarge(take(need), FLOW_SCALE)
+        gates = self.trunk(features, context)
+        del features, context
+        gates = pixel_shuffle(gates.mul_(3).sub_(4).sigmoid_()) * enlarge(take(need), FLOW_SCALE)
         to_back, to_front, first_covered, second_covered, stillness, both_covered = gates.split(1, 1)
         first, second = (each.lerp(back[side], to_back).lerp(front[side], to_front) for side, each in enumerate(own))
         first, second = first.lerp(second, first_covered), second.lerp(first, second_covered)
         return Settled((first.lerp(fill, both_covered), second.lerp(fill, both_covered)), stillness)
+
+
+def _warped_by(
+    moment: Moment, flows: Tensor, take: Callable[[Tensor], Tensor]
+) -> tuple[tuple[Tensor, Tensor], list[Tensor]]:
+    """Both frames along one layer's flows, and the positions read."""
+    places = take(targets(flows.new_zeros(()).expand(1, 2, *moment.window[2:]), moment.window.origin(1)))
+    sources = [flow.add_(places) for flow in enlarge(take(flows), FLOW_SCALE).split(2, 1)]
+    return moment.warp(sources), sources
 
 
 def _need(moment: Moment, layers: tuple[Tensor, Tensor], warped: tuple[Tensor, Tensor]) -> Tensor:
