@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +42,10 @@ class Part:
 
     def images(self, start: int, stop: int) -> list[Tensor]:
         return [to_tensor(image, self.device) for image in self.recording.frames.read(start, stop)]
+
+    def flow(self, image: Tensor, index: int) -> Tensor | None:
+        """From an image to a frame, if the part has that one."""
+        return dense_flow(image, self.images(index, index + 1)[0]) if 0 <= index < len(self.recording.frames) else None
 
 
 def split(recording: Recording, device: torch.device, shortest: int) -> tuple[list[Part], Part]:
@@ -98,7 +101,8 @@ class RealPair:
         self.time = (times[1] - times[0]) / (times[2] - times[0]) if span == 2 else time
         self.truth = images[span // 2]
         self.keys = [
-            key_frame(own, dense_flow(own, other), None) for own, other in pairwise([images[0], images[-1], images[0]])
+            key_frame(images[0], dense_flow(images[0], images[-1]), part.flow(images[0], first - span)),
+            key_frame(images[-1], dense_flow(images[-1], images[0]), part.flow(images[-1], first + 2 * span)),
         ]
         lumas = luma(images[0]), luma(images[-1])
         if part.events and part.events.stream.covers(times[0], times[-1]):

@@ -19,7 +19,6 @@ from evinterp.training.examples import predict
 from evinterp.training.finetune.cycle import Distance, cycle_loss
 from evinterp.training.finetune.data import (
     CROPS,
-    CYCLE_WEIGHT,
     REPLAY_WEIGHT,
     SIDE,
     in_batches,
@@ -83,7 +82,7 @@ class SlowmoTuning:
         period_us = float(network.adapter.period_us) if network.adapter else 1
 
         def crops(span: int) -> list[RealExample]:
-            pair = RealPair(*draw_place(rng, training, span), span, period_us, rng.uniform(0.45, 0.55))
+            pair = RealPair(*draw_place(rng, training, span), span, period_us, rng.uniform(0.1, 0.9))
             return pair.crops(rng, side, CROPS)
 
         self._pairs, self._triplets = (Pool(partial(crops, span), rng, 3 * CROPS, 24) for span in (1, 2))
@@ -121,8 +120,7 @@ class SlowmoTuning:
             example = default_collate(self._triplets.draw(4)).example
             terms.append(frame_loss(predict(network, example).result.image, example.truth).mean())
         if "cycle" in self.objectives:
-            batch = default_collate(self._pairs.draw(1 if "anchor" in self.objectives else 2))
-            terms.append(CYCLE_WEIGHT * cycle_loss(network, batch, self.perceptual))
+            terms.append(cycle_loss(network, default_collate(self._pairs.draw(3)).example, self.perceptual))
         if "replay" in self.objectives:
             terms.append(REPLAY_WEIGHT * self._replay.loss(network))
         return torch.stack(terms).sum()
