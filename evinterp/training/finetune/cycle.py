@@ -14,10 +14,8 @@ from evinterp.ops.matching import FLOW_SCALE, dense_flow
 from evinterp.training.examples import Example, PairRecord, predict
 from evinterp.training.losses import frame_loss
 
-WARPING, SMOOTHNESS, PERCEPTUAL = 0.15, 0.05, 0.1
-_FURTHEST = (
-    2  # a frame is rebuilt from at most this many spans of the other two away; beyond, the errors are not its own
-)
+REBUILDING, WARPING, SMOOTHNESS, PERCEPTUAL = 1, 0.15, 0.05, 0.1
+_FURTHEST = 2  # in spans of the two frames that a third is rebuilt from; further out, errors tell little about them
 
 Distance = Callable[[Tensor, Tensor], Tensor]
 
@@ -35,7 +33,7 @@ def played_backwards(example: Example) -> Example:
     return Example(example.end, example.start, events, _reversed_maps(example.maps), 1 - example.time, example.truth)
 
 
-def _back_to_start(example: Example, middle: Tensor) -> Example:
+def back_to_start(example: Example, middle: Tensor) -> Example:
     """The task of drawing the first frame from the moment and the second. Its flows are yet to be found."""
     window, (at_start, at_end) = example.window, example.events.maps
     nothing = torch.zeros_like(window.crop(example.start.inward, FLOW_SCALE))
@@ -47,8 +45,14 @@ def _back_to_start(example: Example, middle: Tensor) -> Example:
     return Example(start, end, events, at_start, time, window.crop(example.start.image))
 
 
-def _linked(own: KeyFrame, other: KeyFrame) -> KeyFrame:
-    return own._replace(inward=torch.cat(list(map(dense_flow, own.image.split(1), other.image.split(1)))))
+def with_flows(legs: Example, furthest: float) -> Example:
+    """Those of `back_to_start`'s tasks that reach no further than `furthest`, ready to be drawn."""
+
+    def linked(own: KeyFrame, other: KeyFrame) -> KeyFrame:
+        return own._replace(inward=torch.cat(list(map(dense_flow, own.image.split(1), other.image.split(1)))))
+
+    legs = tree_map(itemgetter(legs.time.flatten() >= -furthest), legs)
+    return legs._replace(start=linked(legs.start, legs.end), end=linked(legs.end, legs.start))
 
 
 def _roughness(flows: Tensor) -> Tensor:
@@ -64,12 +68,10 @@ def cycle_loss(network: Interpolator, example: Example, perceptual: Distance | N
     middle = drawn.image.clamp(0, 1)
     if not middle.isfinite().all():
         return middle.sum()
-    both = (_back_to_start(each, middle) for each in (example, played_backwards(example)))
-    legs: Example = tree_map(lambda *parts: torch.cat(parts), *both)
-    legs = tree_map(itemgetter(legs.time.flatten() >= -_FURTHEST), legs)
-    legs = legs._replace(start=_linked(legs.start, legs.end), end=_linked(legs.end, legs.start))
+    both = (back_to_start(each, middle) for each in (example, played_backwards(example)))
+    legs = with_flows(tree_map(lambda *parts: torch.cat(parts), *both), _FURTHEST)
     rebuilt = predict(network, legs).result
-    loss = frame_loss(rebuilt.image, legs.truth).mean()
+    loss = REBUILDING * frame_loss(rebuilt.image, legs.truth).mean()
     loss = loss + WARPING * torch.stack([frame_loss(image, legs.truth) for image in rebuilt.warped]).mean()
     loss = loss + SMOOTHNESS * (_roughness(drawn.flows[-1]) + _roughness(rebuilt.flows[-1]))
     return loss + PERCEPTUAL * (perceptual(rebuilt.image, legs.truth) + 1e-3).log() if perceptual else loss
