@@ -7,6 +7,7 @@ import pytest
 import evinterp
 from evinterp.simulation.patterns import dead_leaves
 from tests.rigs import write_video
+from tests.test_deblur import blurry_video
 
 WALL = cv2.GaussianBlur(dead_leaves(2, 128, 256), (0, 0), 2) * 0.15 + 60
 BAR = 20
@@ -43,6 +44,16 @@ def test_grain_is_even(blur):
 def test_grain_is_even_between_restored_frames():
     with_grain, without = map(grain_levels, both(evinterp.deblur_frames, grainy(), shutter=90))
     assert np.ptp(with_grain) < np.ptp(without) / 2
+
+
+def test_sharpness_is_even_between_mid_exposures():
+    path = blurry_video(range(3), 0.5)
+    greys = [frames[:9].mean(3) for frames in both(evinterp.deblur_frames, path, shutter=180)]
+    even, plain = (
+        np.array([(grey - cv2.GaussianBlur(grey, (3, 3), 0))[16:-16, 16:-16].std() for grey in each]) for each in greys
+    )
+    dips = [(each / np.interp(range(9), (0, 4, 8), each[::4])).min() for each in (even, plain)]
+    assert dips[0] > 0.96 > dips[1]
 
 
 def test_grain_keeps_its_colour_and_stays_out_of_bars():

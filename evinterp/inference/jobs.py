@@ -16,6 +16,7 @@ from evinterp.inference.pipelines import blurred_exposures, restored, sharp_moti
 from evinterp.inference.pixels import encode
 from evinterp.inference.runtime import Runtime
 from evinterp.inference.schedule import Schedule
+from evinterp.inference.sharpness import even_sharpness
 from evinterp.inference.shutter import EstimatedLengths
 from evinterp.recording.recording import Recording
 from evinterp.retiming import Timing
@@ -143,7 +144,9 @@ class Job:
             for run in self.schedule.positions.runs(self.schedule.part[wanted], LONGEST_STEP):
                 with reporting_memory():
                     frames = self.draw(run)
-                yield from map(finish, add_grain(frames, self.runtime) if self.grain else frames)
+                if self.grain:
+                    frames = add_grain(even_sharpness(frames, self.runtime), self.runtime)
+                yield from map(finish, frames)
 
         def finish(frame: Frame) -> tuple[np.ndarray, Tally]:
             tally = Tally()
