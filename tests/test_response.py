@@ -33,8 +33,8 @@ def waves(times):
     return 0.3 * ((x * WAVES[:, 0] + y * WAVES[:, 1] + WAVES[:, 2]).sin().sum(3)[:, None] / 9).exp()
 
 
-def maps_at(times, **settings):
-    ticks = np.linspace(-1, 2, 73).tolist()
+def maps_at(times, span=(-1, 2), **settings):
+    ticks = np.linspace(*span, 24 * (span[1] - span[0]) + 1).tolist()
     events = record(SensorSettings(0.25, **settings), Rng(0, CPU), waves(ticks)[:, 0], ticks)
     return event_maps([events], times, SensorView(SIZE, SIZE, CPU))
 
@@ -47,9 +47,15 @@ def test_an_exact_response_is_recovered():
     assert (response.change(between) - change).abs().max() < 0.01 and response.fit > 0.99
 
 
-@pytest.mark.parametrize("lag", [0, 0.03])
-def test_integrated_events_do_not_trail_the_motion(lag):
-    maps, (start, truth, end) = maps_at([0, 0.5, 1], lag=lag), waves([0, 0.5, 1]).split(1)
+def test_counts_that_run_backwards_give_a_finite_response():
+    start, between = torch.rand(1, 1, 8, 8), EventMaps(*torch.full((5, 1, 1, 8, 8), -4.0))
+    assert np.isfinite(fit_response(start, start / 2, between, torch.ones_like(start)).values()).all()
+
+
+@pytest.mark.parametrize("lag, span", [(0, (-1, 2)), (0.03, (-1, 2)), (0, (0, 1)), (0.01, (0, 1))])
+def test_integrated_events_do_not_trail_the_motion(lag, span):
+    """The events may begin and stop with the frames."""
+    maps, (start, truth, end) = maps_at([0, 0.5, 1], span, lag=lag), waves([0, 0.5, 1]).split(1)
     inputs = (start, end), (maps.rows(0, 1), maps.rows(2, 3)), torch.ones_like(start)
     pair = EventPair(*inputs, fit_sharp_response(*inputs))
     error, slope = pair.at(maps.rows(1, 2), torch.tensor(0.5)).estimate - truth, gradient(truth)[:, :1]

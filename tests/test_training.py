@@ -9,16 +9,24 @@ import cv2
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.utils.data import default_collate
 
 import evinterp
 from evinterp.api import train as tuning
 from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
 from evinterp.models.checkpoints import find_weights, load_network, new_network, read_header
+from evinterp.models.interpolator.pair import EventPair
+from evinterp.ops.imaging import luma
+from evinterp.recording.inputs import Inputs
+from evinterp.recording.opening import open_recording
+from evinterp.recording.tensors import EventTensors
 from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings, record
+from evinterp.training.finetune.cycle import played_backwards
 from evinterp.training.finetune.perceptual import Perceptual
+from evinterp.training.finetune.real_pairs import Part, RealPair
 from evinterp.training.finetune.slowmo import SlowmoTuning
 from evinterp.training.optimizer import Optimizer
 from evinterp.training.pretrain import mixer_scenes
@@ -51,6 +59,23 @@ def test_the_cycle_alone_adapts_to_a_new_sensor(odd_sensor):
 
     result = evinterp.train(odd_sensor, steps=60, objectives="cycle")
     assert score(result.output) > score([]) + 0.2
+
+
+def test_reversed_events_give_the_same_brightness(odd_sensor):
+    def estimate(example):
+        lumas = tuple(luma(example.window.crop(key.image)) for key in (example.start, example.end))
+        return EventPair(lumas, example.events.maps, *example.events[2:]).at(example.maps, example.time).estimate
+
+    recording = open_recording(Inputs(odd_sensor))
+    pair = RealPair(Part(recording, EventTensors(recording, CPU), CPU), 4, 1, 40_000, time=0.3)
+    forwards = default_collate(pair.crops(Rng(0, CPU), 64, 2)).example
+    backwards = played_backwards(forwards)
+    gained = [each.maps.since(each.events.maps[0]) for each in (backwards, forwards)]
+    assert torch.equal(
+        gained[0].positive + gained[1].negative, forwards.events.maps[1].since(forwards.events.maps[0])[1]
+    )
+    assert forwards.start.has_neighbour.all() and forwards.end.has_neighbour.all()
+    torch.testing.assert_close(estimate(backwards), estimate(forwards), atol=1e-4, rtol=0)
 
 
 def test_train_reports_logs_and_draws(odd_sensor, run):
@@ -134,7 +159,7 @@ def test_the_perceptual_term_joins_the_loss(odd_sensor, monkeypatch):
     monkeypatch.setattr(Perceptual, "download", lambda device: Perceptual(tiny, device))
     monkeypatch.setattr(Perceptual, "__call__", lambda *arguments: calls.append(measure(*arguments)) or calls[-1])
     assert not evinterp.train(odd_sensor, steps=1, objectives="cycle", perceptual=True).notes
-    assert len(calls) == 2 and all(distance > 0 and distance.requires_grad for distance in calls)
+    assert len(calls) == 1 and all(distance > 0 and distance.requires_grad for distance in calls)
 
 
 @pytest.mark.parametrize("kind", ["sharp", "re-blurring"])

@@ -28,7 +28,9 @@ ADDED_INPUTS = [
     (2, "synthesis.trunk.context.weight", 3),
     (4, "refiner.trunk.context.weight", 3),
     (5, "motion.trunk.entry.weight", 2),
+    (6, "lock.trunk.context.weight", 6),
 ]
+ADDED_OUTPUTS = {"lock.trunk.readout.weight": 2, "lock.trunk.readout.bias": 2}  # in format 6
 OPTIONAL_STAGES = dict.fromkeys(("matcher", "layer", "search", "edge"), 4) | {"chain": 5}
 ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3, "unet": 5} | OPTIONAL_STAGES
 
@@ -53,7 +55,7 @@ def save_old(name, version, leave_out=None, narrow=None):
     for key, value in unnested(network).items():
         added = sum(count for since, layer, count in ADDED_INPUTS if layer == key and since > version)
         if known(key, ADDED_STAGES) and key != leave_out:
-            stored[key] = value[:, :-added].contiguous() if added else value
+            stored[key] = value[:, :-added].contiguous() if added else value[: len(value) - ADDED_OUTPUTS.get(key, 0)]
     config = {key: size for key, size in asdict(network.config).items() if known(key, ADDED_SIZES)}
     if narrow:
         stored[narrow] = stored[narrow][:-1].contiguous()

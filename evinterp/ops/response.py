@@ -96,7 +96,7 @@ def fit_response(
         signed.add_(plane, alpha=usual)
     terms = torch.cat([signed, count, *map(torch.mul, timings, free)], 1).flatten(2)
     # The result is judged in luma, where an error in the log counts for more in bright parts.
-    weight = ((coverage > 0.99) * ((start + end) / 2 + 0.2) ** 2 / (1 + count / 8)).flatten(2) / terms.shape[2]
+    weight = ((coverage > 0.99) * ((start + end) / 2 + 0.2) ** 2 / (1 + count.abs() / 8)).flatten(2) / terms.shape[2]
     with torch.autocast(start.device.type, enabled=False):
         weighted = terms * weight
         normal, target = weighted @ terms.mT + start.new_tensor(_PRIORS).diag(), weighted @ change.mT
