@@ -129,7 +129,7 @@ class PreparedPair:
         nothing, self._whole = Response.of(NO_RESPONSE, start.device), Window(0, 0, *start.shape[2:])
         response = events.response((luma(start), luma(end))) if events else nothing
         fired = events.fired() * response.threshold if events else None
-        self._region = self._whole if beyond or has_alpha or self._adapter else moving_region(start, end, fired)
+        self._region = self._whole if beyond or has_alpha else moving_region(start, end, fired)
         self._colour = self._alpha = None
         if self._region:
             keys = [key_frame(side.picture.colour, side.inward, side.outward) for side in sides]
@@ -162,10 +162,10 @@ class PreparedPair:
         return pasted(drawn, self._region, blend) if drawn is not None and self._region else blend
 
     def _adapter_counts(self, time: float) -> Tensor | None:
-        if not (self._adapter and self.events):
+        if not (self._adapter and self.events and self._region):
             return None
-        events, start_us, end_us = self.events.span
-        return events.counts(start_us + round(time * (end_us - start_us)), float(self._adapter.period_us), BIN_EDGES)
+        (events, start_us, end_us), period_us = self.events.span, float(self._adapter.period_us)
+        return self._region.crop(events.counts(start_us + round(time * (end_us - start_us)), period_us, BIN_EDGES))
 
     def _finish_colour(self, counts: Tensor | None, moment: Moment, drawn: Drawing) -> Tensor:
         if self._adapter is None or counts is None:

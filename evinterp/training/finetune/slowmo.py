@@ -32,7 +32,7 @@ from evinterp.training.pool import Pool
 from evinterp.training.pretrain.task import VALIDATION_SEED, SimulatedTask
 
 OBJECTIVES = ("cycle", "anchor", "replay", "adapter")
-ADAPTER_BLOCKS = 2
+ADAPTER_WIDTH, ADAPTER_BLOCKS = 24, 1
 _ADAPTER_STEPS = 24  # for each step of the whole network, which costs about as much as all of them
 _PATCH, _PLACES, _PATCHES_PER_PLACE = 32, 6, 4
 _DROPOUT = 0.15  # a few frames are soon learned by heart
@@ -44,7 +44,7 @@ def with_adapter(network: Interpolator, recordings: Sequence[Recording]) -> Inte
         return network
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        grown = Interpolator(replace(network.config, adapter_blocks=ADAPTER_BLOCKS))
+        grown = Interpolator(replace(network.config, adapter_width=ADAPTER_WIDTH, adapter_blocks=ADAPTER_BLOCKS))
     grown.load_state_dict(network.state_dict(), strict=False)
     assert grown.adapter
     grown.adapter.period_us.fill_(float(np.median([recording.timeline.period_us for recording in recordings])))
