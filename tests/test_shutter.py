@@ -5,6 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import torch
 
 import evinterp
 from evinterp.inference import shutter
@@ -68,6 +69,14 @@ def test_an_estimate_does_not_depend_on_the_range(monkeypatch):
     whole = list(evinterp.deblur_frames(path))
     monkeypatch.setattr(shutter, "_BLOCK", 3)
     np.testing.assert_array_equal(list(evinterp.deblur_frames(path, start=0.19, end=0.3)), whole[5:8])
+
+
+@pytest.mark.parametrize("dip, doubt, expected", [(0.6, 0.05, 0.6), (0.25, 0.05, 0), (0.25, 1e-4, 0.6)])
+def test_a_doubtful_blur_needs_a_cepstral_dip(dip, doubt, expected):
+    chances = torch.full((21,), 1e-9)
+    chances[0], chances[12] = doubt, 1 - doubt
+    reading = shutter.Reading(chances.log(), torch.ones(21), torch.full((21,), dip))
+    assert shutter.frame_share([shutter.Evidence(reading, False)] * 5, 2, torch.zeros(21)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("softness", [1.5, 2.5, 4])

@@ -31,8 +31,9 @@ _REMEMBERED_BLOCKS = 64
 _DRIFTS, _JUMPS, _DRIFT = 0.15, 0.02, 0.15
 _OTHERS_WEIGHT = 0.6  # frames of one scene mislead alike, so together they tell less than their number
 _CHECKED = 3  # frames on either side that share in the check, so that its outcome does not flicker
-_SURELY, _PROBABLY, _POSSIBLY = 0.9, 0.5, 0.1  # chances of being sharp
+_SURELY, _PROBABLY, _POSSIBLY, _CONCEIVABLY = 0.9, 0.5, 0.1, 0.003  # chances of being sharp
 _CLEAR_FIT = 0.08  # what a blur of two or three pixels gives
+_CLEAR_DIP = 0.38  # noise alone leaves up to 0.35; a lens, which has no direction, adds nothing
 
 
 class Reading(NamedTuple):
@@ -40,6 +41,7 @@ class Reading(NamedTuple):
 
     likelihood: Tensor  # its log
     fit: Tensor
+    dip: Tensor
 
 
 class Evidence(NamedTuple):
@@ -87,7 +89,7 @@ class EstimatedLengths:
         features = shutter_features(earlier, own, later)
         if not features.moving.any():
             return None
-        return Reading(self._network(features) - self._network.prior, features.spectral_fit())
+        return Reading(self._network(features) - self._network.prior, features.spectral_fit(), features.dip())
 
     def _moving(self, frame: Frame, outlined: bool) -> Moving:
         times, period = self._recording.frames.times_us, self._recording.timeline.period_us
@@ -129,5 +131,7 @@ def _contradicted(shot: list[Reading | None], index: int, share: float, prior: T
     own, near = shot[index], [each for each in shot[max(index - _CHECKED, 0) : index + _CHECKED + 1] if each]
     if not own:
         return False
-    usual, fit = median(map(sharp, near)), median(float(each.fit[(SHARES - share).abs().argmin()]) for each in near)
-    return sharp(own) > _SURELY or usual > float(np.interp(fit, (0, _CLEAR_FIT), (_POSSIBLY, _PROBABLY)))
+    column = (SHARES - share).abs().argmin()
+    fit, dip = np.median([(each.fit[column], each.dip[column]) for each in near], 0)
+    most = np.interp(fit, (0, _CLEAR_FIT), (_POSSIBLY, _PROBABLY)) if dip > _CLEAR_DIP else _CONCEIVABLY
+    return sharp(own) > _SURELY or median(map(sharp, near)) > float(most)

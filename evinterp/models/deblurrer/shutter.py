@@ -66,7 +66,11 @@ class ShutterFeatures(NamedTuple):
 
     def spectral_fit(self) -> Tensor:
         """For each share, above 0 if its blur explains the moving patches' spectra better than no blur does."""
-        return self.fits[self.moving, :, 2].mean(0)
+        return self.fits[self.moving, :, 2:4].mean(0).amin(1)
+
+    def dip(self) -> Tensor:
+        """For each share, the depth of the moving patches' cepstra near its blur's end-to-end vector."""
+        return -self.fits[self.moving, :, 6].mean(0)
 
 
 def _at(field: Tensor, centres: Tensor) -> Tensor:
