@@ -95,6 +95,17 @@ def test_worse_weights_are_never_handed_back(odd_sensor, run, monkeypatch):
     assert same_weights("tuned.safetensors", find_weights("slowmo"))
 
 
+def test_tuning_without_events_gains_between_the_frames_or_changes_nothing():
+    def score(weights):
+        drawn = list(evinterp.slowmo_frames(frames, factor=2, grain=False, weights=weights))[1:-2:2]
+        return psnr(drawn, [SCENE.at(time + 0.5) for time in range(len(drawn))])
+
+    frames = [SCENE.at(time) for time in range(8)]
+    result = evinterp.train(frames=frames, output="tuned.safetensors", steps=6)
+    assert set(result.standing.best) == {"hidden frames", "generated scenes"}
+    assert same_weights(result.output, find_weights("slowmo")) or score(result.output) > score([])
+
+
 def test_a_seed_repeats_a_run(odd_sensor):
     for name in "ab":
         evinterp.train(odd_sensor, name, steps=3, objectives="anchor", seed=4)
@@ -171,6 +182,7 @@ def test_the_deblurrer_can_be_tuned(kind):
     )
     result = evinterp.train(path, model="deblur", steps=1)
     assert kind in result.notes[-1] and result.standing.skipped == 0 and read_header(result.output).network == "deblur"
+    assert result.standing.gain > tuning.LEAST_GAIN or same_weights(result.output, find_weights("deblur"))
 
 
 @pytest.mark.parametrize("model", ["slowmo", "deblur", "shutter"])

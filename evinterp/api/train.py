@@ -31,6 +31,8 @@ from evinterp.training.finetune.slowmo import OBJECTIVES, SlowmoTuning, with_ada
 from evinterp.training.loop import Plan, RunFiles, Task, Trained, Trainer, TrainState, rank, run_file
 
 RATE = 8e-4
+LEAST_GAIN = 0.05  # dB; less may be chance, on so few held-out frames
+LEAST_GAIN_WITHOUT_EVENTS = 0.3  # held-out frames span two periods, and slight gains there are softness within one
 BLURRY_SHARE = 0.25  # of the period, from which an exposure counts as long
 
 
@@ -84,7 +86,9 @@ def train(
     for recording in opened:
         recording.protect_from(*files, picture)
     notes = [note for recording in opened for note in recording.notes] + networks.notes
-    if not any(recording.events for recording in opened):
+    has_events = any(recording.events for recording in opened)
+    plan = replace(plan, least_gain=LEAST_GAIN if has_events or model == "deblur" else LEAST_GAIN_WITHOUT_EVENTS)
+    if not has_events:
         chosen = [objective for objective in chosen if objective != "adapter"]
         if not chosen:
             raise EvinterpError(f"{opened[0].frames.path}: the adapter learns from events; pass --events too")

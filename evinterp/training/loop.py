@@ -64,6 +64,7 @@ class Plan:
     minutes: float | None = None
     steps: int | None = None
     validations: int = 10
+    least_gain: float = 0  # in dB, for weights to replace those that the run began with
 
     @classmethod
     def checked(cls, rate: float, minutes: float | None, steps: int | None) -> "Plan":
@@ -192,7 +193,7 @@ class Trainer(Generic[SomeNetwork]):
             means, values = list(self.average.parameters()), list(self.network.parameters())
             started = time.monotonic() - state.seconds
             if not state.before:
-                self._validate(task, math.nan)
+                self._validate(task, math.nan, plan.least_gain)
             saved_at, failures, losses = state.seconds, 0, []
             while (share := state.share_of(plan)) < 1 and not state.interrupted:
                 loss = step(plan.rate * _schedule(state.step, share))
@@ -208,7 +209,7 @@ class Trainer(Generic[SomeNetwork]):
                 state.interrupted = bool(stop)
                 share = min(state.share_of(plan), 1)
                 if share * plan.validations >= state.validations or share == 1 or stop:
-                    self._validate(task, sum(losses) / max(len(losses), 1))
+                    self._validate(task, sum(losses) / max(len(losses), 1), plan.least_gain)
                     losses = []
                 elif state.seconds > saved_at + SAVE_INTERVAL_S:
                     self._save()
@@ -244,13 +245,13 @@ class Trainer(Generic[SomeNetwork]):
         distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return shared.tolist()
 
-    def _validate(self, task: Task[SomeNetwork], loss: float) -> None:
+    def _validate(self, task: Task[SomeNetwork], loss: float, least_gain: float) -> None:
         state = self.state
         state.validations += 1
         with torch.no_grad():
             scores = task.validate(self.average)
         state.before = state.before or scores
-        if not state.best or _mean(scores) > _mean(state.best):
+        if not state.best or _mean(scores) > max(_mean(state.best), _mean(state.before) + least_gain):
             state.best = scores
             self.best.load_state_dict(self.average.state_dict())
         if rank() == 0:

@@ -10,7 +10,7 @@ from tests.benchmarks.peer import minterpolate
 from tests.benchmarks.scenes import GENERATED
 from tests.benchmarks.workloads import EVENT_FORMATS, SIZES, THRESHOLDS, Workloads
 
-FEATURES = ("slowmo", "deblur", "read", "encode", "simulate", "align", "train")
+FEATURES = ("slowmo", "deblur", "retime", "view", "eval", "read", "encode", "simulate", "align", "train")
 
 
 class Report:
@@ -46,6 +46,15 @@ def measure_size(report, files, size, options, out):
         if "deblur" in wanted:
             command = ["deblur", path, "--extrapolate", "--shutter", 360, "-o", out / "a.mp4"]
             report.both(f"{size} deblur, {density} events", count * 7, command, ["deblur", path], against_peer=True)
+        if "retime" in wanted:
+            command = ["slowmo", path, "--speed", 0.4, "--compare", "-o", out / "a.mp4"]
+            report.both(f"{size} retime, {density} events", count / 0.4, command, ["retime", path, out / "a.mp4"])
+        if "view" in wanted and density != "no":
+            command = ["view", path, "-o", out / "a.mp4"]
+            report.both(f"{size} view, {density} events", 1, command, ["view", path, out / "a.mp4"], "takes/s")
+        if "eval" in wanted:
+            command = ["eval", path, "--skip", 1, "-o", out / "a.png"]
+            report.both(f"{size} eval, {density} events", 1, command, ["evaluate", path, out / "a.png"], "takes/s")
         if "read" in wanted and density != "no":
             for suffix in EVENT_FORMATS:
                 stored = files.events_only(size, density, suffix)

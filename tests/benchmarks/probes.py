@@ -59,6 +59,18 @@ def encode(path, output):
     return evinterp.slowmo(path, output=output, factor=1, overwrite=True).frames
 
 
+def retime(path, output):
+    return evinterp.slowmo(path, output=output, speed=0.4, compare=True, overwrite=True).frames
+
+
+def view(path, output):
+    return evinterp.view(path, output, overwrite=True) and 1
+
+
+def evaluate(path, output):
+    return evinterp.evaluate(path, output=output, skip=1, overwrite=True) and 1
+
+
 def align(video, events, output):
     return evinterp.align(video, events, output, overwrite=True) and 1
 

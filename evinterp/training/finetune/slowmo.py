@@ -21,6 +21,7 @@ from evinterp.training.finetune.data import (
     CROPS,
     REPLAY_WEIGHT,
     SIDE,
+    VALIDATION_PLACES,
     in_batches,
     replay_material,
     spread_places,
@@ -89,6 +90,8 @@ class SlowmoTuning:
         self._patches = Pool(lambda: self._cut(network, default_collate(crops(2))), rng, 50 * _PLACES, 24)
         material = replay_material(rng, training, own_frames=True)
         self._replay = SimulatedTask("slowmo", material, rng, max(side // 32 * 32, 64), 2, 10)
+        if not any(part.events for part in held_out):  # hidden frames alone would reward a softer picture
+            self._replay.hold_out(replay_material(validation_rng, held_out, True), 2 * VALIDATION_PLACES, SIDE)
         places = list(spread_places(held_out, 2))
         self._held_out = [
             crop
@@ -135,7 +138,10 @@ class SlowmoTuning:
 
     def validate(self, network: Interpolator) -> Scores:
         scores = [psnr(_drawn(network, batch), batch.example.truth) for batch in in_batches(self._held_out)]
-        return {"hidden frames": float(torch.cat(scores).mean())}
+        generated = self._replay.validate(network).get("frames only")
+        return {"hidden frames": float(torch.cat(scores).mean())} | (
+            {"generated scenes": generated} if generated else {}
+        )
 
     def comparison(self, network: Interpolator) -> tuple[Tensor, Tensor]:
         """Some held-out crops as the network draws them, and as they should look."""
