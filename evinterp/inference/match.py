@@ -10,6 +10,7 @@ import torch
 from evinterp.inference.cuts import is_cut
 from evinterp.inference.frame import Frame, Link, Picture
 from evinterp.inference.runtime import Runtime
+from evinterp.inference.tiles import LARGE_FRAME
 from evinterp.ops.matching import flow_tensor, host_flow, host_grey
 from evinterp.threads import on_host
 
@@ -42,9 +43,12 @@ def match(
     rest = iter(frames)
     previous = next(rest)
     cores = torch.get_num_threads() // (_CORES_PER_WORKER_ON_CPU if runtime.device.type == "cpu" else 1)
-    workers = max(min(cores, _MOST_WORKERS, _PIXELS_AHEAD // previous.picture.colour[0, 0].numel()), 1)
+    pixels = previous.picture.colour[0, 0].numel()
+    workers = max(min(cores, _MOST_WORKERS, _PIXELS_AHEAD // pixels), 1)
     jobs = starmap(download, pairwise(_prepended(previous, rest)))
-    for frame, flows in on_host(estimate, jobs, workers):
+    # A large frame that waits for its turn costs much memory, and on a CPU its flow is little of the time.
+    in_turn = runtime.device.type == "cpu" and pixels > LARGE_FRAME
+    for frame, flows in map(estimate, jobs) if in_turn else on_host(estimate, jobs, workers):
         if flows is None:
             yield replace(previous, forward=None, cut_after=True)
             previous = replace(frame, backward=None, cut_before=True)

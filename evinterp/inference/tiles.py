@@ -14,7 +14,7 @@ from evinterp.models.interpolator.pair import Window
 _ALIGNMENT = 64  # every stage pools over blocks that divide this, so tiles see what the whole frame would
 _OVERLAP = 128
 _SMALLEST_TILE = 256**2
-_LARGE_FRAME = 4_000_000  # pixels; work on the whole of it then needs as much memory as a tile, in larger blocks
+LARGE_FRAME = 4_000_000  # pixels; work on the whole of it then needs as much memory as a tile, in larger blocks
 
 Span = tuple[int, int, int, int]  # a part's start and end, and those of the stretch computed for it
 
@@ -74,6 +74,6 @@ def tiled(draw: Callable[[Window], Tensor], size: torch.Size, most_pixels: int) 
         whole = tile.new_empty(*tile.shape[:-2], height // scale, width // scale) if whole is None else whole
         kept.crop(whole, scale).copy_(kept._replace(top=top - first_row, left=left - first_column).crop(tile, scale))
     assert whole is not None
-    if height * width > _LARGE_FRAME:
+    if height * width > LARGE_FRAME:
         release_freed_memory()
     return whole

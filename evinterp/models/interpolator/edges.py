@@ -29,7 +29,7 @@ _GATES = 6
 _FAINT_CHANGE = 0.1  # in log luma, about one event in every two pixels; noise stays below it
 _RESTING = 0.3  # pixels a period; below it, away from edges and events, the plain blend is the sharper
 _UNCHANGED = -0.6  # as `Pair.change` gives five levels of 255
-# In pixels, in luma and as a share of the pixels. Below all three, the gates hardly change the picture.
+# In pixels, in luma and as a share of the pixels. Below all of them, the gates hardly change the picture.
 _LEAST_PARTING, _LEAST_DISAGREEMENT, _LEAST_OVERDRAWN = 1.5, 0.06, 0.09
 
 
