@@ -28,9 +28,9 @@ ADDED_INPUTS = [
     (2, "synthesis.trunk.context.weight", 3),
     (4, "refiner.trunk.context.weight", 3),
     (5, "motion.trunk.entry.weight", 2),
-    (6, "lock.trunk.context.weight", 6),
+    (6, "lock.trunk.context.weight", 16),
 ]
-ADDED_OUTPUTS = {"lock.trunk.readout.weight": 2, "lock.trunk.readout.bias": 2}  # in format 6
+ADDED_OUTPUTS = {"lock.trunk.readout.weight": 4, "lock.trunk.readout.bias": 4}  # in format 6
 OPTIONAL_STAGES = dict.fromkeys(("matcher", "layer", "search", "edge"), 4) | {"chain": 5}
 ADDED_SIZES = ADDED_STAGES | {"flow_levels": 2, "adapter": 3, "unet": 5} | OPTIONAL_STAGES
 

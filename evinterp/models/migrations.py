@@ -73,10 +73,10 @@ def _nest_gated_restorer(stored: StoredNetwork) -> None:
     stored.idle_stages = {f"restorer.{stage}" for stage in stored.idle_stages}
 
 
-def _add_sensor_delay(stored: StoredNetwork) -> None:
+def _widen_event_lock(stored: StoredNetwork) -> None:
     if stored.name == "slowmo" and "lock" not in stored.idle_stages:
-        stored.add_inputs("lock.trunk.context.weight", 6)
-        stored.add_outputs("lock.trunk.readout", 2)
+        stored.add_inputs("lock.trunk.context.weight", 16)
+        stored.add_outputs("lock.trunk.readout", 4)
 
 
 _STEPS: tuple[Callable[[StoredNetwork], None], ...] = (
@@ -84,7 +84,7 @@ _STEPS: tuple[Callable[[StoredNetwork], None], ...] = (
     _add_adapter,
     _add_layers_and_rename,
     _add_chains,
-    _add_sensor_delay,
+    _widen_event_lock,
 )
 FORMAT_VERSION = len(_STEPS) + 1
 

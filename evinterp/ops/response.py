@@ -55,13 +55,13 @@ class Response(NamedTuple):
     def between(self, start: EventMaps, end: EventMaps) -> "Response":
         """For the times between two frames, given the maps that this was fitted to.
 
-        Where the events begin or stop with a frame, its timing maps are one-sided. Weights fitted to those suit that
-        frame alone, and would shift everything between by a fraction of a pixel.
+        Where the events begin and stop with the frames, both have one-sided timing maps. Weights fitted to those suit
+        the frames alone, and would shift everything between by a fraction of a pixel.
         """
         sizes = [plane.abs().mean((2, 3), keepdim=True) for plane in (*start[3:], *end[3:])]
-        cut = (sizes[0] < 0.02 * sizes[1]).float() + (sizes[3] < 0.02 * sizes[2]).float()
+        cut = ((sizes[0] < 0.02 * sizes[1]) & (sizes[3] < 0.02 * sizes[2])).float()
         usual = torch.cat([torch.full_like(cut, value) for value in _LAGGING_TIMING], 1)
-        return self._replace(timing=torch.lerp(self.timing, usual, 0.15 * cut.square()))
+        return self._replace(timing=torch.lerp(self.timing, usual, 0.6 * cut))
 
     def log(self, luma: Tensor) -> Tensor:
         return (luma.clamp(min=0) + self.dark).log()

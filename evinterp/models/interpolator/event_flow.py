@@ -64,7 +64,7 @@ class EventLock(nn.Module):
 
     def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
-        self.trunk = Trunk(16 + MEMORY, width, blocks, 6, stride=2, context=13)
+        self.trunk = Trunk(16 + MEMORY, width, blocks, 8, stride=2, context=23)
 
     def forward(self, moment: Moment, flows: Tensor, memory: Tensor) -> Tensor:
         evidence = moment.evidence
@@ -97,12 +97,32 @@ class EventLock(nn.Module):
             direction = velocity / (speed + 0.5)
             along = (shifts * direction[:, None]).sum(2)
             pace = [squash(speed, 16), squash(along, 0.3), squash(along[:, 2:] / (speed + 0.5), _USUAL_DELAY)]
-        context = [moment.constants, evidence.response.timing, *map(halve, pace), moment.estimate[8] * 2]
+            broad, broad_texture = _broad_shifts(moment, blend)
+            agreement = (broad * shifts[:, 2:]).sum(2), (broad[:, :1] * broad[:, 1:]).sum(2)
+            sizes = [length(broad)[:, :, 0], (broad * direction[:, None]).sum(2), length(broad[:, 0] - broad[:, 1])]
+            others = [*(squash(each, 0.3) for each in sizes), *(squash(each, 0.1) for each in agreement), broad_texture]
+            context = [*map(halve, pace), moment.estimate[8] * 2, *map(halve, others)]
+        context = [moment.constants, evidence.response.timing, *context]
         gates = enlarge(self.trunk([*features, memory], context), 2)
         # A wide window can also restore what the earlier stages, misled by the events' noise, added.
         flow_high_pass = (smooth_widely(flows, 4) - flows).detach()
         change = (gates[:, :3, None] * shifts).sum(1) + gates[:, 4:5] * along[:, 1:2] * direction
-        change = (change + gates[:, 5:] * _USUAL_DELAY * velocity).repeat(1, 2, 1, 1) + gates[
-            :, 3:4
-        ] / 2 * flow_high_pass
+        change = (change + gates[:, 5:6] * _USUAL_DELAY * velocity + (gates[:, 6:, None] * broad).sum(1)).repeat(
+            1, 2, 1, 1
+        ) + gates[:, 3:4] / 2 * flow_high_pass
         return flows + change * moment.coverage[4]
+
+
+def _broad_shifts(moment: Moment, blend: Tensor) -> tuple[Tensor, Tensor]:
+    """Wide shifts of the softened picture, at half and at quarter size, and the texture that each had.
+
+    Detail that a coarse sensor cannot see stays where the frames have it, and holds a shift at full size back.
+    """
+    windows = []
+    for scale in (2, 4):
+        blend = halve(blend)
+        error = smooth(moment.event_residual(blend, scale))
+        weight = moment.coverage[scale] / (1 + 400 * error.square())
+        windows.append(smooth_widely(normal_equations(gradient(smooth(blend)), error, weight, 4 // scale), 16))
+    shifts, texture = solve_shifts(torch.stack(windows, 1), least_texture=2e-6)
+    return torch.stack([2 * shifts[:, 0, 0], 4 * shifts[:, 1, 0]], 1), texture
