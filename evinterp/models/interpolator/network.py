@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from evinterp.models.interpolator.adapter import CameraAdapter
 from evinterp.models.interpolator.chain import Chain, ChainTracer
 from evinterp.models.interpolator.edges import EdgeSettler
-from evinterp.models.interpolator.event_flow import EventFlow, EventLock
+from evinterp.models.interpolator.event_flow import EventFlow
+from evinterp.models.interpolator.event_lock import EventLock
 from evinterp.models.interpolator.event_search import EventSearch
 from evinterp.models.interpolator.layering import LayerChooser, Layering
 from evinterp.models.interpolator.matcher import Matcher, Matching

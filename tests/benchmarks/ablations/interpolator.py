@@ -10,7 +10,8 @@ import torch
 from evinterp.models.checkpoints import find_weights, load_network
 from evinterp.models.interpolator import layering, synthesis
 from evinterp.models.interpolator.edges import EdgeSettler, Settled
-from evinterp.models.interpolator.event_flow import EventFlow, EventLock
+from evinterp.models.interpolator.event_flow import EventFlow
+from evinterp.models.interpolator.event_lock import EventLock
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.models.interpolator.pair import EventPair
 from evinterp.models.interpolator.refiner import Refiner
