@@ -59,7 +59,7 @@ class Motion:
         self._fields = speed * torch.cat([shifts, turning * torch.stack([torch.stack(f) for f in rigid]), bends])
         self._curves = Curves(rng, len(self._fields), unrest)
         # Leaves, water and a video's own artefacts tremble by a fraction of a pixel, too fast to track.
-        flutter = rng.log_uniform(0.05, 0.5) * rng.chance(0.3 * unrest)
+        flutter = rng.log_uniform(0.05, 0.5) * rng.chance(0.3 * min(unrest, 1))
         self._flutter = rng.normals(6, 2, cells, cells) * (flutter / 2) if flutter else None
         self._flutter_rate, self._flutter_phase = rng.uniforms(6) * 20, rng.uniforms(6) * 2 * math.pi
 

@@ -61,6 +61,7 @@ class EdgeSettler(nn.Module):
                 mosaic.put(still, stillness),
             )
         resting = nearness(motion.flows[:, 2:] - motion.flows[:, :2], _RESTING).detach() * (1 - need)
+        resting = resting * (1 - moment.coverage[4])
         # Equal frames do not prove stillness where the events show a change that came back.
         fired = smooth(moment.counts[2].sum(1, keepdim=True)).detach() * moment.coverage[2]
         stillness = (stillness + enlarge(resting, FLOW_SCALE)) * enlarge(1 / (1 + (fired / _FAINT_CHANGE) ** 2), 2)

@@ -24,12 +24,13 @@ from evinterp.training.pretrain.material import FOOTAGE_STEPS, Material
 TARGETS_PER_SCENE = 5
 FASTEST = 100  # pixels a period
 SCENE_SHARES = {
-    "layers": 0.28,
-    "steady": 0.1,
-    "subjects with events": 0.18,
-    "returning": 0.06,
-    "edited subjects": 0.22,
-    "triplet": 0.16,
+    "layers": 0.24,
+    "steady": 0.07,
+    "trembling": 0.13,
+    "subjects with events": 0.17,
+    "returning": 0.05,
+    "edited subjects": 0.2,
+    "triplet": 0.14,
 }
 
 
@@ -49,6 +50,8 @@ def make_examples(rng: Rng, material: Material, size: int) -> list[Labelled]:
     if kind == "returning":
         inner = SubjectScene(rng, material.photos, whole, 60, edited=False) if rng.chance(0.5) else None
         return _with_events(rng, ReturningScene(rng, inner or material.scene(rng, whole, 0, speeds=(3, 20))), size)
+    if kind == "trembling":  # a camera that is held still shakes by as much as it moves
+        return _with_events(rng, LayeredScene(rng, material.photos, whole, (0.7, 6), unrest=4), size)
     if kind in ("layers", "steady"):
         # In steady motion the frames alone are nearly right, and a poor sensor can only do harm.
         steady = LayeredScene(rng, material.photos, whole, (4, 80), unrest=0.05) if kind == "steady" else None
