@@ -64,7 +64,7 @@ class Knots:
         with self._locks[None]:
             if self._times is None:
                 self._ensure(FEW, find)
-                agree = self._warps_agree() if self._integrated is None else self._events_agree(self._integrated)
+                agree = self._warps_agree() and (self._integrated is None or self._events_agree(self._integrated))
                 self._times = FEW if agree else MANY
             return self._times
 
