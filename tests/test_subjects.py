@@ -60,9 +60,7 @@ def test_the_reach_grows_with_the_frame(monkeypatch):
     assert overlap(slowed([scene(0), scene(1)])[1], scene(0.5)) > 0.6
 
 
-@pytest.mark.parametrize(
-    "turn", [0.2, pytest.param(0.4, marks=pytest.mark.xfail(reason="a plain rod this fast breaks"))]
-)
+@pytest.mark.parametrize("turn", [0.2, 0.4])
 def test_a_swinging_limb_stays_whole(turn):
     def scene(time):
         angle = turn * (time - 0.5)

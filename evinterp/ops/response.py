@@ -13,6 +13,7 @@ DARK_LEVELS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.4)
 USUAL_THRESHOLD = 0.2
 USUAL_TIMING = (0.3, 0.55, 0.05)
 _LAGGING_TIMING = (0.2, 0.65, 0.35)  # the middle of what generated sensors give, poor ones included
+_LONGEST_STEP = 0.3
 NO_RESPONSE = (DARK_LEVELS[0], USUAL_THRESHOLD, 0.0, *USUAL_TIMING, 0.5)  # what a fit gives without events
 USUAL_RESPONSE = (0.04, USUAL_THRESHOLD, 0.0, *USUAL_TIMING, 0.85)  # as `Response.values`
 # How firmly the threshold, the bias and the timing are held to their usual values. This settles
@@ -61,7 +62,11 @@ class Response(NamedTuple):
         sizes = [plane.abs().mean((2, 3), keepdim=True) for plane in (*start[3:], *end[3:])]
         cut = ((sizes[0] < 0.02 * sizes[1]) & (sizes[3] < 0.02 * sizes[2])).float()
         usual = torch.cat([torch.full_like(cut, value) for value in _LAGGING_TIMING], 1)
-        return self._replace(timing=torch.lerp(self.timing, usual, 0.6 * cut))
+        step = 0.6 * cut * (usual - self.timing)
+        # Weights that are far from usual offset each other, which a long step would undo.
+        return self._replace(
+            timing=self.timing + step * _LONGEST_STEP / step.norm(dim=1, keepdim=True).clamp(min=_LONGEST_STEP)
+        )
 
     def log(self, luma: Tensor) -> Tensor:
         return (luma.clamp(min=0) + self.dark).log()
