@@ -19,6 +19,7 @@ from evinterp.training.examples import predict
 from evinterp.training.finetune.cycle import Distance, cycle_loss
 from evinterp.training.finetune.data import (
     CROPS,
+    CYCLE_WEIGHT,
     REPLAY_WEIGHT,
     SIDE,
     VALIDATION_PLACES,
@@ -123,7 +124,8 @@ class SlowmoTuning:
             example = default_collate(self._triplets.draw(4)).example
             terms.append(frame_loss(predict(network, example).result.image, example.truth).mean())
         if "cycle" in self.objectives:
-            terms.append(cycle_loss(network, default_collate(self._pairs.draw(3)).example, self.perceptual))
+            batch = default_collate(self._pairs.draw(1 if "anchor" in self.objectives else 3))
+            terms.append(CYCLE_WEIGHT * cycle_loss(network, batch.example, self.perceptual))
         if "replay" in self.objectives:
             terms.append(REPLAY_WEIGHT * self._replay.loss(network))
         return torch.stack(terms).sum()
