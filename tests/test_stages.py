@@ -202,7 +202,7 @@ for name in sys.argv[2:]:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-@pytest.mark.parametrize("command, count", [("slowmo", 130), ("deblur", 70)])
+@pytest.mark.parametrize("command, count", [("slowmo", 130), ("deblur", 130)])
 def test_memory_does_not_grow_with_length(command, count):
     names = [write_video(Path(f"{each}.mkv"), pan(range(each), 160, 176), codec="ffv1") for each in (14, count)]
     done = python(PEAKS, command, *names)
