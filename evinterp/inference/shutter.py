@@ -2,7 +2,6 @@
 
 import threading
 from functools import lru_cache
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +29,10 @@ _REMEMBERED_BLOCKS = 64
 # From one frame to the next, an exposure mostly stays, at times drifts by about `_DRIFT`, and seldom jumps.
 _DRIFTS, _JUMPS, _DRIFT = 0.15, 0.02, 0.15
 _OTHERS_WEIGHT = 0.6  # frames of one scene mislead alike, so together they tell less than their number
-_CHECKED = 3  # frames on either side that share in the check, so that its outcome does not flicker
-_SURELY, _PROBABLY, _POSSIBLY, _CONCEIVABLY = 0.9, 0.5, 0.1, 0.003  # chances of being sharp
-_CLEAR_FIT = 0.08  # what a blur of two or three pixels gives
-_CLEAR_DIP = 0.38  # noise alone leaves up to 0.35; a lens, which has no direction, adds nothing
+_CHECKED = 7  # frames that share in the check, so that its outcome does not flicker
+_SURELY, _POSSIBLY, _CONCEIVABLY = 0.9, 0.2, 0.003  # chances of being sharp
+_POOR_FIT, _CLEAR_FIT = -0.3, 0.08  # what a curved blur can fall to, and what one of two or three pixels gives
+_CLEAR_DIP = 0.08  # a scene's own directions leave less
 
 
 class Reading(NamedTuple):
@@ -128,10 +127,11 @@ def _contradicted(shot: list[Reading | None], index: int, share: float, prior: T
     def sharp(reading: Reading) -> float:
         return float(chance_of_sharp((reading.likelihood + prior).log_softmax(0)))
 
-    own, near = shot[index], [each for each in shot[max(index - _CHECKED, 0) : index + _CHECKED + 1] if each]
+    first = max(min(index - _CHECKED // 2, len(shot) - _CHECKED), 0)
+    own, near = shot[index], [each for each in shot[first : first + _CHECKED] if each]
     if not own:
         return False
     column = (SHARES - share).abs().argmin()
     fit, dip = np.median([(each.fit[column], each.dip[column]) for each in near], 0)
-    most = np.interp(fit, (0, _CLEAR_FIT), (_POSSIBLY, _PROBABLY)) if dip > _CLEAR_DIP else _CONCEIVABLY
-    return sharp(own) > _SURELY or median(map(sharp, near)) > float(most)
+    most = np.interp(fit, (_POOR_FIT, _CLEAR_FIT), (_CONCEIVABLY, _POSSIBLY)) if dip > _CLEAR_DIP else _CONCEIVABLY
+    return sharp(own) > _SURELY or bool(np.median(np.log([sharp(each) + 1e-9 for each in near])) > np.log(most))

@@ -25,6 +25,7 @@ _LIKELY_SHARP = 0.35  # deblurring a sharp clip does more harm than leaving a fa
 _MOST_PATCHES = 32
 _SLOWEST, _FASTEST = 1.5, 24  # pixels a period
 _FLOORS = (0.02, 0.15)  # noise and imperfect flow fill a blur's spectral zeros to about this power
+_DEEPEST_RING = 0.5  # a deeper dip is the cepstrum's centre, which a blur of a few pixels reaches in any direction
 _GRID = list(
     product((0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 26), (-20, -10, -4, 0, 4, 10, 20))
 )  # along and across the motion
@@ -63,14 +64,18 @@ class ShutterFeatures(NamedTuple):
     patch: Tensor  # [patch, feature]
     fits: Tensor  # [patch, share, feature]
     moving: Tensor  # [patch]
+    # For checking the network's answer, [patch, share, 2]:
+    spectral_fits: Tensor  # as in `spectral_fit`, by a scene without and with directions of its own
+    dips: Tensor  # the cepstrum's depth near the blur's end-to-end vector, and as far across the motion
 
     def spectral_fit(self) -> Tensor:
         """For each share, above 0 if its blur explains the moving patches' spectra better than no blur does."""
-        return self.fits[self.moving, :, 2:4].mean(0).amin(1)
+        return self.spectral_fits[self.moving].mean(0).amin(1)
 
     def dip(self) -> Tensor:
-        """For each share, the depth of the moving patches' cepstra near its blur's end-to-end vector."""
-        return -self.fits[self.moving, :, 6].mean(0)
+        """For each share, how much deeper the cepstra are along the motion. A lens and noise have no direction."""
+        along, across = self.dips[self.moving].mean(0).unbind(1)
+        return along - across.clamp(max=_DEEPEST_RING)
 
 
 def _at(field: Tensor, centres: Tensor) -> Tensor:
@@ -90,10 +95,14 @@ def _spectra(image: Tensor, centres: Tensor) -> Tensor:
     return log_power(sample(image, positions)[:, 0])
 
 
+def _axes(vector: Tensor) -> Tensor:
+    """As columns: each vector, and the same turned by a right angle."""
+    return torch.stack([vector, vector.flip(1) * vector.new_tensor([-1, 1])], 2)
+
+
 def _aligned(spectra: Tensor, direction: Tensor) -> Tensor:
     """The spectra at _GRID."""
-    axes = torch.stack([direction, direction.flip(1) * direction.new_tensor([-1, 1])], 2)
-    places = axes @ spectra.new_tensor(_GRID).T
+    places = _axes(direction) @ spectra.new_tensor(_GRID).T
     places = places * (1 - 2 * (places[:, :1] < 0)) + places.new_tensor([0, PATCH // 2])[:, None]
     return sample(smooth(torch.fft.fftshift(spectra, 1)[:, None]), places[:, :, None])[:, 0, 0]
 
@@ -140,11 +149,14 @@ def _least(image: Tensor, reach: int) -> Tensor:
 
 
 def _dips(spectra: Tensor, velocity: Tensor) -> list[Tensor]:
-    """The cepstrum at each blur's end-to-end vector, and its least values near there."""
+    """The cepstrum at each blur's end-to-end vector, and its least values near there and a little further off.
+
+    Each is [patch, 2, share]: along the motion, and across it.
+    """
     exact = cepstra(spectra)[:, None]
-    lags = (velocity[:, :, None] * SHARES.to(velocity))[:, :, None]
+    lags = _axes(velocity)[..., None] * SHARES.to(velocity)
     lowest = [near := _least(exact, 1), _least(near, 2)]
-    values = sample(torch.cat([exact, *lowest], 1), lags + PATCH // 2, "zeros")[:, :, 0]
+    values = sample(torch.cat([exact, *lowest], 1), lags + PATCH // 2, "zeros")
     return list(squash(values, 0.08).unbind(1))
 
 
@@ -179,7 +191,8 @@ def shutter_features(before: Moving | None, frame: Moving, after: Moving | None)
     earlier, velocity, later = _velocities(before, frame, after, centres)
     speed, direction = velocity.norm(dim=1, keepdim=True), F.normalize(velocity)
     own, blurs = _aligned(spectra, direction), [band.blur(velocity, floor) for floor in _FLOORS]
-    fits = [gain for blur in blurs for gain in band.gains(spectra, blur, slice(1, 3))] + _dips(spectra, velocity)
+    gains, dips = [band.gains(spectra, blur, slice(1, 3)) for blur in blurs], _dips(spectra, velocity)
+    fits = [*gains[0], *gains[1], *(dip[:, 0] for dip in dips)]
     fits += [squash(speed * SHARES.to(device), 6), SHARES.to(device).expand(len(speed), -1) * 2 - 1]
     patch = [(own - own.mean(1, keepdim=True)) / 2, own.mean(1, keepdim=True) / 2, *_compared(acceleration, velocity)]
     patch += [squash(speed, 8), (speed + 1).log()]
@@ -188,7 +201,8 @@ def shutter_features(before: Moving | None, frame: Moving, after: Moving | None)
         difference = spectra - _spectra((other or frame).image, _moved(centres, flow))
         fits += band.gains(difference, blurs[0] - band.blur(speeds, _FLOORS[0]), slice(0, 2))
         patch += [_aligned(difference, direction), *_compared(speeds - velocity, velocity)]
-    return ShutterFeatures(torch.cat(patch, 1), torch.stack(fits, 2), moving[chosen])
+    checks = torch.stack(gains[-1], 2), -dips[-1].mT
+    return ShutterFeatures(torch.cat(patch, 1), torch.stack(fits, 2), moving[chosen], *checks)
 
 
 def _compared(vector: Tensor, velocity: Tensor) -> list[Tensor]:
