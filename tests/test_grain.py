@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import evinterp
+from evinterp.inference import jobs
 from evinterp.simulation.patterns import dead_leaves
 from tests.rigs import write_video
 from tests.test_deblur import blurry_video
@@ -46,9 +47,19 @@ def test_grain_is_even_between_restored_frames():
     assert np.ptp(with_grain) < np.ptp(without) / 2
 
 
-def test_sharpness_is_even_between_mid_exposures():
-    path = blurry_video(range(3), 0.5)
-    greys = [frames[:9].mean(3) for frames in both(evinterp.deblur_frames, path, shutter=180)]
+def clean_pan(step):
+    wall = dead_leaves(2, 128, 256)
+    images = [cv2.warpAffine(wall, np.array([[1, 0, -step * time], [0, 1, 0.0]]), (192, 128)) for time in range(3)]
+    return write_video(Path("in.mkv"), images, codec="ffv1")
+
+
+@pytest.mark.parametrize("command", ["slowmo", "deblur"])
+def test_sharpness_is_even_between_key_frames(command):
+    if command == "slowmo":
+        results = both(evinterp.slowmo_frames, clean_pan(5))
+    else:
+        results = both(evinterp.deblur_frames, blurry_video(range(3), 0.5), shutter=180)
+    greys = [frames[:9].mean(3) for frames in results]
     even, plain = (
         np.array([(grey - cv2.GaussianBlur(grey, (3, 3), 0))[16:-16, 16:-16].std() for grey in each]) for each in greys
     )
@@ -62,10 +73,9 @@ def test_grain_keeps_its_colour_and_stays_out_of_bars():
 
 
 @pytest.mark.parametrize("step", [0, 2.5, 7.3])
-def test_clean_footage_gains_none(step):
-    wall = dead_leaves(2, 128, 256)
-    images = [cv2.warpAffine(wall, np.array([[1, 0, -step * time], [0, 1, 0.0]]), (192, 128)) for time in range(3)]
-    np.testing.assert_array_equal(*both(evinterp.slowmo_frames, write_video(Path("in.mkv"), images, codec="ffv1")))
+def test_clean_footage_gains_none(step, monkeypatch):
+    monkeypatch.setattr(jobs, "even_sharpness", lambda frames, _: frames)
+    np.testing.assert_array_equal(*both(evinterp.slowmo_frames, clean_pan(step)))
 
 
 def test_grainy_ranges_join():

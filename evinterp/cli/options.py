@@ -65,7 +65,7 @@ Cuts = Annotated[
     bool, picture_option("--cuts/--no-cuts", help="Draw nothing across scene cuts, and replace repeated frames.")
 ]
 Grain = Annotated[
-    bool, picture_option("--grain/--no-grain", help="Even out grain and, in deblur, sharpness from frame to frame.")
+    bool, picture_option("--grain/--no-grain", help="Even out grain and sharpness from frame to frame.")
 ]
 
 VideoOutput = Annotated[

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evinterp.inference.adjusting import adjusted_by_pair
 from evinterp.inference.frame import Frame
 from evinterp.inference.runtime import Runtime
 from evinterp.ops.imaging import enlarge, shrink, smooth
@@ -34,15 +35,7 @@ class _Grain(NamedTuple):
 
 
 def add_grain(frames: Iterable[Frame], runtime: Runtime) -> Iterator[Frame]:
-    """A frame's grain depends only on its position and its keys, so that ranges join."""
-    measured, grain = None, None
-    for frame in frames:
-        if frame.changed and len(frame.keys) == 2 and frame.keys[0].forward:
-            if measured != frame.keys[0].index:
-                measured, grain = frame.keys[0].index, runtime.run(_measure, *frame.keys)
-            if grain:
-                frame = runtime.run(_with_grain, frame, grain)
-        yield frame
+    return adjusted_by_pair(frames, runtime, _measure, _with_grain)
 
 
 def _measure(start: Frame, end: Frame) -> _Grain | None:

@@ -1,4 +1,4 @@
-"""The stage that gives frames as much fine detail as the mid-exposures on either side have, so that it does not pulse.
+"""The stage that gives new frames as much fine detail as the key frames on either side have, so that it does not pulse.
 
 Warping between pixels and blending two frames both soften. The least squared error lies on the soft side too, so the
 networks do not make up for it.
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from evinterp.inference.adjusting import adjusted_by_pair
 from evinterp.inference.frame import Frame
 from evinterp.inference.runtime import Runtime
 from evinterp.ops.imaging import enlarge, luma, shrink, smooth, warp
@@ -30,20 +31,11 @@ class _Keys(NamedTuple):
 
 
 def even_sharpness(frames: Iterable[Frame], runtime: Runtime) -> Iterator[Frame]:
-    """A frame's change depends only on itself and its keys, so that ranges join."""
-    measured, keys = None, None
-    for frame in frames:
-        if _is_new(frame):
-            if keys is None or measured != frame.keys[0].index:
-                measured, keys = frame.keys[0].index, runtime.run(_measure, *frame.keys)
-            frame = runtime.run(_sharpened, frame, keys)
-        yield frame
+    return adjusted_by_pair(frames, runtime, _measure, _sharpened, _is_new)
 
 
 def _is_new(frame: Frame) -> bool:
-    paired = len(frame.keys) == 2 and bool(frame.keys[0].forward and frame.keys[0].restoration)
-    is_key = any(frame.position == key.index for key in frame.keys)
-    return frame.changed and paired and not is_key and frame.picture.alpha is None
+    return frame.picture.alpha is None and all(frame.position != key.index for key in frame.keys)
 
 
 def _detail(grey: Tensor) -> Tensor:
