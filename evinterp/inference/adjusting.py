@@ -25,3 +25,4 @@ def adjusted_by_pair(
             if measured is not None:
                 frame = runtime.run(adjust, frame, measured)
         yield frame
+        del frame  # it holds its keys, while the next are being made

@@ -1,6 +1,7 @@
 """Gathers what the deblurrer needs about each frame of a recording."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -126,10 +127,9 @@ class Exposures:
         assert self.events is not None
         times, lengths = self.recording.frames.times_us, [max(self.lengths_us[each], 1) for each in (first, second)]
         later = [float(times[second] - times[first] + phase * lengths[1]) / lengths[0] for phase in _FIT_PHASES]
-        halved = [maps.each(halve) for maps in self._maps(first, _FIT_PHASES + later)]
-        sides = [
-            EventMaps(*map(torch.cat, zip(*part, strict=True))) for part in (halved[: len(later)], halved[len(later) :])
-        ]
+        halved = (maps.each(halve) for maps in self._maps(first, _FIT_PHASES + later))
+        sides = [EventMaps.joined(list(islice(halved, len(later)))) for _ in range(2)]
+        halved.close()  # it holds the last maps at full size
         lumas, coverage = [halve(luma(image)) for image in images], halve(self.events.view.coverage)
         closed, opened = times[first] + lengths[0] / 2, times[second] - lengths[1] / 2
         flicker = self.events.steady.faint_flicker(int(times[first]), int(times[second]))

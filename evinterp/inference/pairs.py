@@ -63,6 +63,7 @@ class _Layer:
         if events:
             halved = EventMaps.joined([self._own(maps, 1).each(halve) for maps in events.apart(TIMES)])
             integrated = integrated_frames(lumas, halved, self._coverage, response)
+            del halved  # following them sets the peak of memory
             self._chain = network.follow(self.pair, integrated, Window(0, 0, region.height, region.width))
         self._knots = Knots(self.pair, integrated)
 

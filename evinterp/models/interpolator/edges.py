@@ -80,12 +80,13 @@ class EdgeSettler(nn.Module):
     ) -> Settled:
         take, flows = mosaic.take, motion.flows.detach()
         with torch.no_grad():
-            front, _ = _warped_by(moment, layers[0], take)
-            back, back_sources = _warped_by(moment, layers[1], take)
+            places = take(targets(flows.new_zeros(()).expand(1, 2, *moment.window[2:]), moment.window.origin(1)))
+            front = moment.warp(_sources(places, take(layers[0])))
+            back = moment.warp(back_sources := _sources(places, take(layers[1])))
             features = _features(moment, [own, front, back], take)
             # A source that does not change in place may be an overlay, which hides what is wanted there.
             features += [sample(moment.pair.change, each) for each in back_sources]
-            del _, back_sources  # this stage sets the peak of memory
+            del places, back_sources  # this stage sets the peak of memory
             fill = enlarge(take(_inpainted(moment, layers[1], motion.layers.detach())), FLOW_SCALE)
             features.append((luma(fill) - luma(back[0])).mul_(10).clamp_(-3, 3))
             gaps = torch.stack([layers[0] - flows, layers[1] - flows, flows], 1)
@@ -104,13 +105,9 @@ class EdgeSettler(nn.Module):
         return Settled((first.lerp(fill, both_covered), second.lerp(fill, both_covered)), stillness)
 
 
-def _warped_by(
-    moment: Moment, flows: Tensor, take: Callable[[Tensor], Tensor]
-) -> tuple[tuple[Tensor, Tensor], list[Tensor]]:
-    """Both frames along one layer's flows, and the positions read."""
-    places = take(targets(flows.new_zeros(()).expand(1, 2, *moment.window[2:]), moment.window.origin(1)))
-    sources = [flow.add_(places) for flow in enlarge(take(flows), FLOW_SCALE).split(2, 1)]
-    return moment.warp(sources), sources
+def _sources(places: Tensor, flows: Tensor) -> list[Tensor]:
+    """Where one layer's flows lead in each frame."""
+    return [flow.add_(places) for flow in enlarge(flows, FLOW_SCALE).split(2, 1)]
 
 
 def _need(moment: Moment, layers: tuple[Tensor, Tensor], warped: tuple[Tensor, Tensor]) -> Tensor:
