@@ -64,9 +64,7 @@ Compare = Annotated[bool, picture_option("--compare", help="Show the input, the 
 Cuts = Annotated[
     bool, picture_option("--cuts/--no-cuts", help="Draw nothing across scene cuts, and replace repeated frames.")
 ]
-Grain = Annotated[
-    bool, picture_option("--grain/--no-grain", help="Even out grain and sharpness from frame to frame.")
-]
+Grain = Annotated[bool, picture_option("--grain/--no-grain", help="Even out grain and sharpness from frame to frame.")]
 
 VideoOutput = Annotated[
     str | None,

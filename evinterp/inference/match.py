@@ -10,7 +10,6 @@ import torch
 from evinterp.inference.cuts import is_cut
 from evinterp.inference.frame import Frame, Link, Picture
 from evinterp.inference.runtime import Runtime
-from evinterp.inference.tiles import LARGE_FRAME
 from evinterp.ops.matching import flow_tensor, host_flow, host_grey
 from evinterp.threads import on_host
 
@@ -47,7 +46,7 @@ def match(
     workers = max(min(cores, _MOST_WORKERS, _PIXELS_AHEAD // pixels), 1)
     jobs = starmap(download, pairwise(_prepended(previous, rest)))
     # A large frame that waits for its turn costs much memory, and on a CPU its flow is little of the time.
-    in_turn = runtime.device.type == "cpu" and pixels > LARGE_FRAME
+    in_turn = runtime.device.type == "cpu" and runtime.budget.is_large(pixels)
     for frame, flows in map(estimate, jobs) if in_turn else on_host(estimate, jobs, workers):
         if flows is None:
             yield replace(previous, forward=None, cut_after=True)

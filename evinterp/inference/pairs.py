@@ -20,7 +20,7 @@ from evinterp.models.interpolator.motion import Motion
 from evinterp.models.interpolator.network import Drawing, Interpolator
 from evinterp.models.interpolator.pair import EventPair, KeyFrame, Window, lateness
 from evinterp.ops.event_maps import EventMaps
-from evinterp.ops.imaging import halve, luma
+from evinterp.ops.imaging import luma
 from evinterp.ops.matching import FLOW_SCALE
 from evinterp.ops.response import NO_RESPONSE, Response
 
@@ -61,9 +61,8 @@ class _Layer:
         self._evidence = EventPair(lumas, (first, last), self._coverage, response)
         integrated, self._chain = None, None
         if events:
-            halved = EventMaps.joined([self._own(maps, 1).each(halve) for maps in events.apart(TIMES)])
-            integrated = integrated_frames(lumas, halved, self._coverage, response)
-            del halved  # following them sets the peak of memory
+            inner = (self._own(maps, 1) for maps in events.apart(TIMES[1:-1]))
+            integrated = integrated_frames(lumas, (first, last), inner, self._coverage, response)
             self._chain = network.follow(self.pair, integrated, Window(0, 0, region.height, region.width))
         self._knots = Knots(self.pair, integrated)
 
@@ -78,7 +77,9 @@ class _Layer:
         def tile(window: Window) -> Tensor:
             return work(Moment(self.pair, time, self._evidence.at(own, lateness(time), window), window))
 
-        return tiled(tile, self._coverage.shape, round(self._runtime.budget.tile * _TILE_SHARE))
+        return tiled(
+            tile, self._coverage.shape, round(self._runtime.budget.tile_in(self._coverage.numel()) * _TILE_SHARE)
+        )
 
     def _find(self, times: Sequence[float]) -> list[Motion]:
         def find(moment: Moment) -> Tensor:

@@ -13,7 +13,7 @@ from evinterp.inference.exposures import Exposures, Neighbourhood
 from evinterp.inference.frame import Frame, Picture, Restoration
 from evinterp.inference.instants import EventRecord, Instants, Layer, settled
 from evinterp.inference.runtime import Runtime
-from evinterp.inference.tiles import LARGE_FRAME, tiled
+from evinterp.inference.tiles import tiled
 from evinterp.models.deblurrer.exposure import Exposure
 from evinterp.models.deblurrer.network import Deblurrer
 from evinterp.models.interpolator.pair import Window
@@ -36,7 +36,7 @@ def restore(
 
 def _restore(exposures: Exposures, network: Deblurrer, runtime: Runtime, knots: bool, around: Neighbourhood) -> Frame:
     frame, most_pixels = around.frame, runtime.budget.tile // MEMORY_RATIO
-    if around.response and frame.picture.colour[0, 0].numel() > LARGE_FRAME:
+    if around.response and runtime.budget.is_large(frame.picture.colour[0, 0].numel()):
         most_pixels = most_pixels * 2 // 3  # the events' frames take the rest
     length_us, gap_after = float(exposures.lengths_us[frame.index]), exposures.gap_after(frame.index)
     if not length_us:

@@ -8,6 +8,7 @@ from typing import ParamSpec, TypeVar
 
 import torch
 
+from evinterp.heap import release_freed_memory
 from evinterp.inference.devices import is_out_of_memory, precision, reporting_memory
 from evinterp.inference.tiles import Budget
 from evinterp.threads import ordered_map, prefetch
@@ -53,6 +54,8 @@ class Runtime:
         ahead = min(workers, _HEAVY_PIXELS_AHEAD // pixels) if heavy else workers
 
         def run(item: Input) -> Output:
+            if self.budget.is_large(pixels):
+                release_freed_memory()
             return self.run(work, item)
 
         if workers == 1 or not ahead:

@@ -14,7 +14,8 @@ from evinterp.models.interpolator.pair import Window
 _ALIGNMENT = 64  # every stage pools over blocks that divide this, so tiles see what the whole frame would
 _OVERLAP = 128
 _SMALLEST_TILE = 256**2
-LARGE_FRAME = 4_000_000  # pixels; work on the whole of it then needs as much memory as a tile, in larger blocks
+_MOST_HEAP_PIXELS = 4_000_000  # the planes of a larger frame cannot reuse the memory that its tiles freed
+_LARGE_FRAME = 1.8  # in tiles; what is held of the whole of it then outweighs the work on a tile
 
 Span = tuple[int, int, int, int]  # a part's start and end, and those of the stretch computed for it
 
@@ -31,6 +32,13 @@ class Budget:
     def of(cls, device: torch.device) -> "Budget":
         # A CPU is quickest on what fits its cache; a GPU, on as much as it can be given.
         return cls(9_000_000, 8_000_000, 32_000_000) if device.type == "cuda" else cls(2_200_000, 300_000, 6_500_000)
+
+    def is_large(self, frame_pixels: int) -> bool:
+        return frame_pixels > _LARGE_FRAME * self.tile
+
+    def tile_in(self, frame_pixels: int) -> int:
+        """A large frame leaves less room for a tile."""
+        return self.tile // 2 if self.is_large(frame_pixels) else self.tile
 
     @property
     def is_least(self) -> bool:
@@ -74,6 +82,6 @@ def tiled(draw: Callable[[Window], Tensor], size: torch.Size, most_pixels: int) 
         whole = tile.new_empty(*tile.shape[:-2], height // scale, width // scale) if whole is None else whole
         kept.crop(whole, scale).copy_(kept._replace(top=top - first_row, left=left - first_column).crop(tile, scale))
     assert whole is not None
-    if height * width > LARGE_FRAME:
+    if height * width > _MOST_HEAP_PIXELS:
         release_freed_memory()
     return whole

@@ -38,6 +38,8 @@ CODECS = {
     "ffv1": Codec("ffv1", (".mkv", ".avi"), None, 0, {}, holds_alpha=True),
 }
 _FFV1_PIXELS = {1: ("gray", "gray16le"), 3: ("bgr0", "gbrp16le"), 4: ("bgra", "gbrap16le")}
+_LARGE_FRAME = 4_000_000  # pixels; at 4K, x264 takes 25 MB for each frame that it holds and 100 MB for each thread
+_FEW_FRAMES_HELD = {"x264-params": "sliced-threads=1:rc-lookahead=6:sync-lookahead=0"}
 _HIGHEST_AV1_RATE = 240  # SVT-AV1 refuses more; only its rate control is told this, not the file
 
 
@@ -108,6 +110,8 @@ class Encoder:
             options["crf"] = str(crf)
         if name == "av1" and self._rate > _HIGHEST_AV1_RATE:
             options["svtav1-params"] = f"fps-num={_HIGHEST_AV1_RATE}:fps-denom=1"
+        if name == "h264" and image[..., 0].size > _LARGE_FRAME:
+            options |= _FEW_FRAMES_HELD
         os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder otherwise prints its settings
         self._container = self._open_container(_FORMATS[self._suffix])
         stream = self._container.add_stream(codec.encoder, self._rate, options=options)

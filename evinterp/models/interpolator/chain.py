@@ -3,6 +3,8 @@
 It runs once for each pair. The way back and the way on are one batch.
 """
 
+from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -22,12 +24,19 @@ _REACH = 3  # cells that a step is searched for, around the background's
 _SHIFTS = (2 * _REACH + 1) ** 2
 
 
-def integrated_frames(lumas: tuple[Tensor, Tensor], halved: EventMaps, coverage: Tensor, response: Response) -> Tensor:
-    """The luma that the events give at TIMES, [1, time, h / 2, w / 2], from the maps there at half size."""
-    ends, coverage = (halved.rows(0, 1), halved.rows(-1, None)), halve(coverage)
-    pair = EventPair((halve(lumas[0]), halve(lumas[1])), ends, coverage, response)
-    evidence = (pair.at(halved.rows(row, row + 1), coverage.new_full((), time)) for row, time in enumerate(TIMES))
-    return torch.cat([each.estimate for each in evidence], 1).mul_(coverage)
+def integrated_frames(
+    lumas: tuple[Tensor, Tensor],
+    ends: tuple[EventMaps, EventMaps],
+    inner: Iterable[EventMaps],
+    coverage: Tensor,
+    response: Response,
+) -> Tensor:
+    """The luma that the events give at TIMES, [1, time, h / 2, w / 2]. `inner` has the maps between, in any parts."""
+    (first, last), coverage = (maps.each(halve) for maps in ends), halve(coverage)
+    pair = EventPair((halve(lumas[0]), halve(lumas[1])), (first, last), coverage, response)
+    rows = (part.rows(row, row + 1).each(halve) for part in inner for row in range(len(part.level)))
+    timed = zip(chain([first], rows, [last]), TIMES, strict=True)
+    return torch.cat([pair.at(maps, coverage.new_full((), time)).estimate for maps, time in timed], 1).mul_(coverage)
 
 
 class Chain(NamedTuple):
@@ -62,9 +71,9 @@ class ChainTracer(nn.Module):
         if cells == size:
             return self._trace(frames, background)
         ratio = background.new_tensor([size[1] / cells[1], size[0] / cells[0]]).view(1, 2, 1, 1)
-        chain = self._trace(resize(frames, (2 * cells[0], 2 * cells[1])), resize(background, cells) / ratio)
-        flows, steps = (resize(each[0] * ratio.repeat(1, 2, 1, 1), size)[None] for each in chain[:2])
-        return chain._replace(flows=flows, steps=steps)
+        traced = self._trace(resize(frames, (2 * cells[0], 2 * cells[1])), resize(background, cells) / ratio)
+        flows, steps = (resize(each[0] * ratio.repeat(1, 2, 1, 1), size)[None] for each in traced[:2])
+        return traced._replace(flows=flows, steps=steps)
 
     def _trace(self, frames: Tensor, background: Tensor) -> Chain:
         def directions(backwards: Tensor, forwards: Tensor) -> Tensor:

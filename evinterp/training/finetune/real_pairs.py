@@ -15,7 +15,7 @@ from evinterp.models.interpolator.adapter import BIN_EDGES, BINS
 from evinterp.models.interpolator.chain import STEPS, TIMES, integrated_frames
 from evinterp.models.interpolator.pair import KeyFrame, Window
 from evinterp.ops.event_maps import EventMaps
-from evinterp.ops.imaging import halve, luma, pad, shrink, smooth_widely
+from evinterp.ops.imaging import luma, pad, shrink, smooth_widely
 from evinterp.ops.matching import FLOW_SCALE, dense_flow
 from evinterp.ops.response import NO_RESPONSE, Response
 from evinterp.recording.recording import Recording
@@ -111,14 +111,17 @@ class RealPair:
             self.maps = part.events.maps(times[0], duration / span, [time * span for time in (*TIMES, self.time)])
             self.counts = part.events.counts(times[0] + round(self.time * duration), bin_period_us, BIN_EDGES)
             self.coverage = part.events.view.coverage
-            ends = self.maps.rows(0, 1), self.maps.rows(STEPS, STEPS + 1)
-            self.response = part.events.response(lumas, ends, times[0], times[-1])
+            self.response = part.events.response(lumas, self._ends, times[0], times[-1])
         else:
             self.coverage = torch.zeros_like(images[0][:, :1])
             self.maps = EventMaps.blank(self.coverage.expand(len(TIMES) + 1, -1, -1, -1))
             self.counts = self.coverage.expand(-1, BINS, -1, -1)
             self.response = Response.of(NO_RESPONSE, part.device)
-        self.integrated = integrated_frames(lumas, self.maps.rows(0, -1).each(halve), self.coverage, self.response)
+        self.integrated = integrated_frames(lumas, self._ends, [self.maps.rows(1, STEPS)], self.coverage, self.response)
+
+    @property
+    def _ends(self) -> tuple[EventMaps, EventMaps]:
+        return self.maps.rows(0, 1), self.maps.rows(STEPS, STEPS + 1)
 
     def crops(self, rng: Rng, side: int, count: int) -> list[RealExample]:
         padded = [_padded(key) for key in self.keys]

@@ -9,7 +9,7 @@ from torch import Tensor
 from evinterp.models.interpolator.chain import STEPS, TIMES, integrated_frames
 from evinterp.models.interpolator.pair import KeyFrame, Window
 from evinterp.ops.event_maps import CONTEXT, EventMaps, event_maps
-from evinterp.ops.imaging import halve, inside, luma, sample, shrink, targets
+from evinterp.ops.imaging import inside, luma, sample, shrink, targets
 from evinterp.ops.matching import FLOW_SCALE, dense_flow
 from evinterp.ops.motion_fields import nearness
 from evinterp.ops.response import Response, fit_sharp_response
@@ -107,7 +107,8 @@ def _record(keys: tuple[KeyFrame, KeyFrame], truths: Tensor, maps: EventMaps, co
     other = int(moved.argmax()) if moved[0] < moved.max() / 2 else 0
     ends = maps.rows(0, 1), maps.rows(STEPS + other, STEPS + other + 1)
     response = fit_sharp_response((start, others[other, None]), ends, coverage)
-    integrated = integrated_frames((start, end), maps.rows(0, len(TIMES)).each(halve), coverage, response)
+    ends = ends[0], maps.rows(STEPS, STEPS + 1)
+    integrated = integrated_frames((start, end), ends, [maps.rows(1, STEPS)], coverage, response)
     first, last = (maps.each(itemgetter(row)) for row in (0, STEPS))
     return PairRecord((first, last), integrated[0], coverage[0], Response(*(value[0] for value in response)))
 
