@@ -31,6 +31,7 @@ from evinterp.training.finetune.slowmo import OBJECTIVES, SlowmoTuning, with_ada
 from evinterp.training.loop import Plan, RunFiles, Task, Trained, Trainer, TrainState, rank, run_file
 
 RATE = 8e-4
+RATE_BESIDE_ADAPTER = 2e-4  # the adapter learns the network's errors, which must not change faster than it follows
 LEAST_GAIN = 0.05  # dB; less may be chance, on so few held-out frames
 LEAST_GAIN_WITHOUT_EVENTS = 0.3  # held-out frames span two periods, and slight gains there are softness within one
 BLURRY_SHARE = 0.25  # of the period, from which an exposure counts as long
@@ -92,6 +93,8 @@ def train(
         chosen = [objective for objective in chosen if objective != "adapter"]
         if not chosen:
             raise EvinterpError(f"{opened[0].frames.path}: the adapter learns from events; pass --events too")
+    if model == "slowmo" and "adapter" in chosen:
+        plan = replace(plan, rate=RATE_BESIDE_ADAPTER)
     from_sharp = model == "deblur" and not _all_blurry(opened)
     training, held_out = _split_all(opened, networks.device, CLIP_FRAMES if from_sharp else 3)
     history = read_header(networks.paths[model]).history

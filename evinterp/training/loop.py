@@ -193,7 +193,7 @@ class Trainer(Generic[SomeNetwork]):
             means, values = list(self.average.parameters()), list(self.network.parameters())
             started = time.monotonic() - state.seconds
             if not state.before:
-                self._validate(task, math.nan, plan.least_gain)
+                self._validate(task, plan, math.nan)
             saved_at, failures, losses = state.seconds, 0, []
             while (share := state.share_of(plan)) < 1 and not state.interrupted:
                 loss = step(plan.rate * _schedule(state.step, share))
@@ -209,7 +209,7 @@ class Trainer(Generic[SomeNetwork]):
                 state.interrupted = bool(stop)
                 share = min(state.share_of(plan), 1)
                 if share * plan.validations >= state.validations or share == 1 or stop:
-                    self._validate(task, sum(losses) / max(len(losses), 1), plan.least_gain)
+                    self._validate(task, plan, sum(losses) / max(len(losses), 1))
                     losses = []
                 elif state.seconds > saved_at + SAVE_INTERVAL_S:
                     self._save()
@@ -245,13 +245,13 @@ class Trainer(Generic[SomeNetwork]):
         distributed.all_reduce(shared, distributed.ReduceOp.MAX)
         return shared.tolist()
 
-    def _validate(self, task: Task[SomeNetwork], loss: float, least_gain: float) -> None:
+    def _validate(self, task: Task[SomeNetwork], plan: Plan, loss: float) -> None:
         state = self.state
         state.validations += 1
         with torch.no_grad():
             scores = task.validate(self.average)
         state.before = state.before or scores
-        if not state.best or _mean(scores) > max(_mean(state.best), _mean(state.before) + least_gain):
+        if not state.best or _mean(scores) > max(_mean(state.best), _mean(state.before) + plan.least_gain):
             state.best = scores
             self.best.load_state_dict(self.average.state_dict())
         if rank() == 0:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from evinterp.training.graphs import has_graphs
 
-ADAPTER_RATE_SCALE = 5  # it starts from nothing, among stages that are only being adjusted
+ADAPTER_RATE_SCALE = 35  # it starts from nothing, among stages that are only being adjusted
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 
 
