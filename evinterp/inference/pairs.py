@@ -77,9 +77,8 @@ class _Layer:
         def tile(window: Window) -> Tensor:
             return work(Moment(self.pair, time, self._evidence.at(own, lateness(time), window), window))
 
-        return tiled(
-            tile, self._coverage.shape, round(self._runtime.budget.tile_in(self._coverage.numel()) * _TILE_SHARE)
-        )
+        most_pixels = self._runtime.budget.tile_in(self._coverage.numel()) * _TILE_SHARE
+        return tiled(tile, self._coverage.shape, round(most_pixels))
 
     def _find(self, times: Sequence[float]) -> list[Motion]:
         def find(moment: Moment) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from evinterp.inference.exposures import Exposures, Lengths
 from evinterp.inference.frame import Frame
@@ -9,7 +10,7 @@ from evinterp.inference.instants import Mix
 from evinterp.inference.interpolate import Interpolation, key_range
 from evinterp.inference.match import match
 from evinterp.inference.networks import Networks
-from evinterp.inference.pixels import decode
+from evinterp.inference.pixels import decode, without_colour
 from evinterp.inference.restore import restore
 from evinterp.models.deblurrer.mixer import Mixer
 from evinterp.models.deblurrer.network import Deblurrer
@@ -46,7 +47,7 @@ def restored(
     """A sharp frame for each of the `wanted` input frames."""
     source, runtime = exposures.recording.frames, networks.runtime
     coarse = exposures.count_with_events(range(len(source))) > 0.9 * len(source)  # events give the motion's detail
-    frames = decode(source, wanted, runtime, 2)
+    frames: Iterator[Frame] = map(partial(runtime.run, without_colour), decode(source, wanted, runtime, 2))
     frames = match(frames, runtime, coarse, cuts and not exposures.events, blurred_flow)
     return restore(frames, wanted, exposures, networks.load(Deblurrer), runtime, knots)
 

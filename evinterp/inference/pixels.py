@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -10,6 +11,7 @@ from evinterp.inference.frame import Frame, Picture
 from evinterp.inference.repeats import REPEAT_CONTEXT, without_repeats
 from evinterp.inference.runtime import Runtime
 from evinterp.media import Frames
+from evinterp.ops.imaging import luma
 from evinterp.recording.tensors import alpha_tensor, to_images, to_tensor
 from evinterp.threads import prefetch
 
@@ -31,6 +33,16 @@ def decode(
 
     for index, pixels in prefetch(images):
         yield runtime.run(upload, index, pixels)
+
+
+def without_colour(frame: Frame) -> Frame:
+    """For an input frame that waits, or serves as a neighbour. Its luma takes a third of the memory."""
+    return replace(frame, picture=frame.picture._replace(colour=luma(frame.picture.colour)))
+
+
+def with_colour(frame: Frame) -> Frame:
+    colour = to_tensor(frame.recorded, frame.picture.colour.device)
+    return replace(frame, picture=frame.picture._replace(colour=colour))
 
 
 def _spanning(images: Iterator[Numbered], wanted: range, neighbours: int) -> Iterator[Numbered]:

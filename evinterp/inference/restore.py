@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from evinterp.inference.exposures import Exposures, Neighbourhood
 from evinterp.inference.frame import Frame, Picture, Restoration
 from evinterp.inference.instants import EventRecord, Instants, Layer, settled
+from evinterp.inference.pixels import with_colour
 from evinterp.inference.runtime import Runtime
 from evinterp.inference.tiles import tiled
 from evinterp.models.deblurrer.exposure import Exposure
@@ -25,7 +26,7 @@ MEMORY_RATIO = 3  # restoring a pixel takes about this much more memory than int
 def restore(
     frames: Iterable[Frame], wanted: range, exposures: Exposures, network: Deblurrer, runtime: Runtime, knots: bool
 ) -> Iterator[Frame]:
-    """The `wanted` frames, with their `restoration`. Other frames serve only as neighbours.
+    """The `wanted` frames, with their `restoration`. Other frames serve only as neighbours. None needs colour.
 
     Without `knots`, no instant but the middle can be drawn.
     """
@@ -35,6 +36,7 @@ def restore(
 
 
 def _restore(exposures: Exposures, network: Deblurrer, runtime: Runtime, knots: bool, around: Neighbourhood) -> Frame:
+    around = around._replace(frame=with_colour(around.frame))
     frame, most_pixels = around.frame, runtime.budget.tile // MEMORY_RATIO
     if around.response and runtime.budget.is_large(frame.picture.colour[0, 0].numel()):
         most_pixels = most_pixels * 2 // 3  # the events' frames take the rest
