@@ -1,6 +1,6 @@
 """`deblur` at 8x with each part switched off, scored as `evinterp eval --model deblur` does."""
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 
 import numpy as np
@@ -20,8 +20,18 @@ from tests.benchmarks.ablations.shared import changed
 from tests.rigs import World
 
 
-def only_global(estimate, *_):
-    return estimate._replace(trajectory=affine_part(estimate.trajectory, torch.ones_like(estimate.gamma)))
+def only_global(trajectory, *_):
+    return affine_part(trajectory, torch.ones_like(trajectory[:, 0, :1]))
+
+
+@contextmanager
+def without_local_motion():
+    """Both as it is decoded, and as each coarse step corrects it."""
+    corrected = changed(
+        CoarseStep, "forward", lambda found, *_: found._replace(trajectory=only_global(found.trajectory))
+    )
+    with changed(motion.MotionDecoder, "forward", only_global), corrected:
+        yield
 
 
 def unseen(exposure, *_):
@@ -31,7 +41,7 @@ def unseen(exposure, *_):
 SWITCHES = {
     "whole": nullcontext(),
     "without global motion": changed(motion, "affine_part", lambda part, *_: 0 * part),
-    "without local motion": changed(CoarseStep, "forward", only_global),
+    "without local motion": without_local_motion(),
     "without the ordering rule": patch.object(motion, "settle_direction", lambda trajectory, _: trajectory),
     "as a cascade": patch.object(Instants, "revise", lambda _, picture, *__: picture),
     "without the knots": changed(Deblurrer, "knot_corrections", lambda corrections, *_: 0 * corrections),
