@@ -11,6 +11,7 @@ import evinterp
 from evinterp.inference import shutter
 from evinterp.inference.jobs import Shutter
 from evinterp.inference.networks import Networks
+from evinterp.models.deblurrer.shutter import ShutterFeatures
 from evinterp.recording.inputs import Inputs
 from evinterp.recording.opening import open_recording
 from tests.conftest import psnr
@@ -84,3 +85,17 @@ def test_soft_focus_is_left_alone(softness):
     noise = np.random.default_rng(0).normal(0, 1, (5, 128, 160, 3))
     soft = [cv2.GaussianBlur(view(time), (0, 0), softness) + grain for time, grain in enumerate(noise)]
     assert shares(video([image.round().clip(0, 255).astype(np.uint8) for image in soft])) == [0] * 5
+
+
+def test_neither_a_lens_nor_noise_counts_as_a_dip():
+    def dip(along, across):
+        return float(ShutterFeatures(None, None, torch.tensor([True]), None, torch.tensor([[[along, across]]])).dip())
+
+    assert max(dip(0.48, 0.47), dip(0.39, 0.26)) < shutter._CLEAR_DIP < min(dip(0.6, 0.3), dip(2.7, 2.7))
+
+
+def test_a_doubtful_blur_must_fit_the_spectra():
+    chances = torch.full((21,), 1e-9)
+    chances[0], chances[12] = 0.03, 0.97
+    reading = shutter.Reading(chances.log(), torch.full((21,), -0.8), torch.ones(21))
+    assert shutter.frame_share([shutter.Evidence(reading, False)] * 5, 2, torch.zeros(21)) == 0

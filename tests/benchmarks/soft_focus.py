@@ -14,15 +14,14 @@ from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 
 FRAMES, HEIGHT, WIDTH = 6, 256, 320
-_INSTANTS = 15
 
 
-def soft_pan(seed, photos, shutter=0.0, soft=True):
-    """A steady pan in any direction: the recorded frames, and the same without motion blur and noise."""
+def soft_pan(seed, photos):
+    """A pan with no motion blur, with and without noise. One in four is in focus."""
     rng = Rng(seed, torch.device("cpu"))
     photo = cv2.imread(str(rng.choice(photos))) if photos else dead_leaves(seed, 512, 512)
     wall = torch.from_numpy(cv2.resize(photo, (512, 512), interpolation=cv2.INTER_AREA)).permute(2, 0, 1)[None].float()
-    wall = (defocused(rng, [wall])[0] if soft else wall)[0].permute(1, 2, 0).contiguous().numpy()
+    wall = (defocused(rng, [wall])[0] if seed % 4 else wall)[0].permute(1, 2, 0).contiguous().numpy()
     speed, angle, noise = rng.log_uniform(3, 28), rng.uniform(0, 2 * math.pi), rng.log_uniform(0.3, 4)
 
     def view(time):
@@ -30,10 +29,9 @@ def soft_pan(seed, photos, shutter=0.0, soft=True):
         shift = np.array([[1, 0, x - 96], [0, 1, y - 128]])
         return cv2.warpAffine(wall, shift, (WIDTH, HEIGHT), flags=cv2.INTER_CUBIC)
 
-    phases = np.linspace(-0.5, 0.5, _INSTANTS) * shutter if shutter else [0]
-    exposed = np.array([np.mean([view(time + phase) for phase in phases], 0) for time in range(FRAMES)])
+    exposed = np.array([*map(view, range(FRAMES))])
     recorded = exposed + np.random.default_rng(seed).normal(0, noise, exposed.shape)
-    return [np.rint(each).clip(0, 255).astype(np.uint8) for each in (recorded, np.array([*map(view, range(FRAMES))]))]
+    return [np.rint(each).clip(0, 255).astype(np.uint8) for each in (recorded, exposed)]
 
 
 def main():

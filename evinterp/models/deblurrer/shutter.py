@@ -25,6 +25,7 @@ _LIKELY_SHARP = 0.35  # deblurring a sharp clip does more harm than leaving a fa
 _MOST_PATCHES = 32
 _SLOWEST, _FASTEST = 1.5, 24  # pixels a period
 _FLOORS = (0.02, 0.15)  # noise and imperfect flow fill a blur's spectral zeros to about this power
+_NOISE_DIP = 0.35  # noise alone leaves up to this, in any direction that the scene has little detail in
 _DEEPEST_RING = 0.5  # a deeper dip is the cepstrum's centre, which a blur of a few pixels reaches in any direction
 _GRID = list(
     product((0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 26), (-20, -10, -4, 0, 4, 10, 20))
@@ -75,7 +76,7 @@ class ShutterFeatures(NamedTuple):
     def dip(self) -> Tensor:
         """For each share, how much deeper the cepstra are along the motion. A lens and noise have no direction."""
         along, across = self.dips[self.moving].mean(0).unbind(1)
-        return along - across.clamp(max=_DEEPEST_RING)
+        return along - across.clamp(_NOISE_DIP, _DEEPEST_RING)
 
 
 def _at(field: Tensor, centres: Tensor) -> Tensor:
