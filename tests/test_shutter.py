@@ -72,7 +72,7 @@ def test_an_estimate_does_not_depend_on_the_range(monkeypatch):
     np.testing.assert_array_equal(list(evinterp.deblur_frames(path, start=0.19, end=0.3)), whole[5:8])
 
 
-@pytest.mark.parametrize("dip, doubt, expected", [(0.3, 0.05, 0.6), (0, 0.05, 0), (0, 1e-4, 0.6)])
+@pytest.mark.parametrize("dip, doubt, expected", [(0.3, 0.05, 0.6), (0, 0.05, 0), (0, 1e-3, 0), (0, 1e-5, 0.6)])
 def test_a_doubtful_blur_needs_a_cepstral_dip(dip, doubt, expected):
     chances = torch.full((21,), 1e-9)
     chances[0], chances[12] = doubt, 1 - doubt

@@ -30,7 +30,7 @@ _REMEMBERED_BLOCKS = 64
 _DRIFTS, _JUMPS, _DRIFT = 0.15, 0.02, 0.15
 _OTHERS_WEIGHT = 0.6  # frames of one scene mislead alike, so together they tell less than their number
 _CHECKED = 7  # frames that share in the check, so that its outcome does not flicker
-_SURELY, _POSSIBLY, _CONCEIVABLY = 0.9, 0.2, 0.003  # chances of being sharp
+_SURELY, _POSSIBLY, _CONCEIVABLY, _HARDLY = 0.9, 0.2, 0.003, 1e-4  # chances of being sharp
 _POOR_FIT, _CLEAR_FIT = -0.3, 0.08  # what a curved blur can fall to, and what one of two or three pixels gives
 _CLEAR_DIP = 0.08  # a scene's own directions leave less
 
@@ -133,5 +133,8 @@ def _contradicted(shot: list[Reading | None], index: int, share: float, prior: T
         return False
     column = (SHARES - share).abs().argmin()
     fit, dip = np.median([(each.fit[column], each.dip[column]) for each in near], 0)
-    most = np.interp(fit, (_POOR_FIT, _CLEAR_FIT), (_CONCEIVABLY, _POSSIBLY)) if dip > _CLEAR_DIP else _CONCEIVABLY
+    if dip > _CLEAR_DIP:
+        most = np.interp(fit, (_POOR_FIT, _CLEAR_FIT), (_CONCEIVABLY, _POSSIBLY))
+    else:
+        most = np.interp(dip, (0, _CLEAR_DIP), (_HARDLY, _CONCEIVABLY))
     return sharp(own) > _SURELY or bool(np.median(np.log([sharp(each) + 1e-9 for each in near])) > np.log(most))
