@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from evinterp.inference.exposures import Exposures, Lengths
 from evinterp.inference.frame import Frame
@@ -47,8 +46,8 @@ def restored(
     """A sharp frame for each of the `wanted` input frames."""
     source, runtime = exposures.recording.frames, networks.runtime
     coarse = exposures.count_with_events(range(len(source))) > 0.9 * len(source)  # events give the motion's detail
-    frames: Iterator[Frame] = map(partial(runtime.run, without_colour), decode(source, wanted, runtime, 2))
-    frames = match(frames, runtime, coarse, cuts and not exposures.events, blurred_flow)
+    greys = map(without_colour, decode(source, wanted, runtime, 2))
+    frames = match(greys, runtime, coarse, cuts and not exposures.events, blurred_flow)
     return restore(frames, wanted, exposures, networks.load(Deblurrer), runtime, knots)
 
 
