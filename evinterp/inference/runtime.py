@@ -18,7 +18,7 @@ Input = TypeVar("Input")
 Output = TypeVar("Output")
 
 MOST_WORKERS = 8  # more would mostly wait for the interpreter's lock
-_PIXELS_AT_ONCE = 4_500_000  # more frames at once than fit in this would cost too much memory
+_PIXELS_AT_ONCE = 4_000_000  # more frames at once than fit in this would cost too much memory
 _HEAVY_PIXELS_AHEAD = 2_000_000
 _OUTPUT_PIXELS_AHEAD, _MOST_OUTPUTS_AHEAD = 50_000_000, 64  # about what an encoder holds when a segment ends
 
@@ -54,7 +54,7 @@ class Runtime:
         ahead = min(workers, _HEAVY_PIXELS_AHEAD // pixels) if heavy else workers
 
         def run(item: Input) -> Output:
-            if self.budget.is_large(pixels):
+            if not ahead or self.budget.is_large(pixels):  # what the last item freed is too scattered to serve this one
                 release_freed_memory()
             return self.run(work, item)
 
