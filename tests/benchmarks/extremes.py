@@ -29,7 +29,8 @@ def length(folder):
 def size(folder):
     path = Workloads(folder, 3).recording("4k", "sparse")
     timed("slowmo 4x, 4K, 3 frames", "slowmo", "--events", path, "--factor", 4, "-o", folder / "a.mp4")
-    timed("deblur 2x, 4K, 3 frames", "deblur", path, "--factor", 2, "--shutter", 180, "-o", folder / "a.mp4")
+    path, options = Workloads(folder, 7).recording("4k", "sparse"), ("--extrapolate", "--factor", 2, "--shutter", 180)
+    timed("deblur --extrapolate 2x, 4K, 7 frames", "deblur", path, *options, "-o", folder / "a.mp4")
 
 
 def burst(folder):
