@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 
 from evinterp.inference.exposures import Exposures, Lengths
 from evinterp.inference.frame import Frame
@@ -46,7 +47,7 @@ def restored(
     """A sharp frame for each of the `wanted` input frames."""
     source, runtime = exposures.recording.frames, networks.runtime
     coarse = exposures.count_with_events(range(len(source))) > 0.9 * len(source)  # events give the motion's detail
-    greys = map(without_colour, decode(source, wanted, runtime, 2))
+    greys = map(runtime.run, repeat(without_colour), decode(source, wanted, runtime, 2))
     frames = match(greys, runtime, coarse, cuts and not exposures.events, blurred_flow)
     return restore(frames, wanted, exposures, networks.load(Deblurrer), runtime, knots)
 

@@ -105,9 +105,8 @@ def _record(keys: tuple[KeyFrame, KeyFrame], truths: Tensor, maps: EventMaps, co
     moved = shrink(others - start, 8).abs().mean((1, 2, 3))
     # In use, equal frames take the response from other pairs of the recording. A target stands in for those.
     other = int(moved.argmax()) if moved[0] < moved.max() / 2 else 0
-    ends = maps.rows(0, 1), maps.rows(STEPS + other, STEPS + other + 1)
-    response = fit_sharp_response((start, others[other, None]), ends, coverage)
-    ends = ends[0], maps.rows(STEPS, STEPS + 1)
+    ends, at_other = (maps.rows(0, 1), maps.rows(STEPS, STEPS + 1)), maps.rows(STEPS + other, STEPS + other + 1)
+    response = fit_sharp_response((start, others[other, None]), (ends[0], at_other), coverage)
     integrated = integrated_frames((start, end), ends, [maps.rows(1, STEPS)], coverage, response)
     first, last = (maps.each(itemgetter(row)) for row in (0, STEPS))
     return PairRecord((first, last), integrated[0], coverage[0], Response(*(value[0] for value in response)))
