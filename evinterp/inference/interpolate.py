@@ -20,6 +20,7 @@ from evinterp.recording.recording import Recording
 from evinterp.recording.tensors import EventTensors
 
 FURTHEST_EXTRAPOLATION = 2.0  # in spans of the last pair, from its first frame
+_LONG_EXPOSURE = 0.4  # of the time between two frames
 
 
 class _Interval(NamedTuple):
@@ -147,10 +148,13 @@ class Interpolation:
 
         sides = side(start, start.forward, start.backward, -1), side(end, end.backward, end.forward, 2)
         span, elapsed = self._span(start, end), self.recording.timeline.elapsed_us
-        adapt_us = 0 if start.restoration else elapsed(end.index) - elapsed(start.index)
+        apart_us = elapsed(end.index) - elapsed(start.index)
+        blurred = all(key.restoration and key.restoration.length_us > _LONG_EXPOSURE * apart_us for key in (start, end))
         events = PairEvents(span, times, self.runtime) if span else None
         beyond = self.extrapolate and (start.index == 0 or end.index == len(self.recording.frames) - 1)
-        return PreparedPair(self.network, self.runtime, sides, events, adapt_us, beyond)
+        return PreparedPair(
+            self.network, self.runtime, sides, events, 0 if start.restoration else apart_us, beyond, blurred
+        )
 
     def _times_in_gap(self, start: Frame, end: Frame, positions: Sequence[float]) -> dict[float, float]:
         """From the end of one exposure, at 0, to the start of the next, at 1."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from evinterp.inference.effort import chain_shrinkage, events_show_more, matcher_shrinkage
 from evinterp.inference.frame import Picture
 from evinterp.inference.knots import Knots
 from evinterp.inference.pair_events import PairEvents
@@ -18,7 +19,7 @@ from evinterp.models.interpolator.chain import TIMES, integrated_frames
 from evinterp.models.interpolator.moment import Moment
 from evinterp.models.interpolator.motion import Motion
 from evinterp.models.interpolator.network import Drawing, Interpolator
-from evinterp.models.interpolator.pair import EventPair, KeyFrame, Window, lateness
+from evinterp.models.interpolator.pair import EventPair, KeyFrame, Pair, Window, lateness
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import luma
 from evinterp.ops.matching import FLOW_SCALE
@@ -51,20 +52,24 @@ class _Layer:
         region: Window,
         events: PairEvents | None,
         response: Response,
+        blurred: bool,
     ) -> None:
         self._network, self._runtime, self._region, self._events = network, runtime, region, events
-        start, end = (key.crop(region) for key in keys)
-        self.pair = network.prepare(start, end, keys[0].image[0, 0].numel())
+        self.pair, pixels = Pair(*(key.crop(region) for key in keys)), keys[0].image[0, 0].numel()
+        network.prepare(self.pair, matcher_shrinkage(self.pair, pixels, events is not None, blurred))
         lumas = self.pair.lumas[0][1], self.pair.lumas[1][1]
         self._coverage = region.crop(events.span.events.view.coverage) if events else torch.zeros_like(lumas[0])
         first, last = (self._own(maps, 1) for maps in (events.ends if events else (None, None)))
         self._evidence = EventPair(lumas, (first, last), self._coverage, response)
-        integrated, self._chain = None, None
+        integrated, self._chain, self._search = None, None, False
         if events:
             inner = (self._own(maps, 1) for maps in events.apart(TIMES[1:-1]))
             integrated = integrated_frames(lumas, (first, last), inner, self._coverage, response)
-            self._chain = network.follow(self.pair, integrated, Window(0, 0, region.height, region.width))
-        self._knots = Knots(self.pair, integrated)
+            self._search = events_show_more(self.pair, integrated, self._coverage)
+            if self._search:
+                whole = Window(0, 0, region.height, region.width)
+                self._chain = network.follow(self.pair, integrated, whole, chain_shrinkage(pixels))
+        self._knots = Knots(self.pair, integrated, blurred)
 
     def _own(self, maps: EventMaps | None, count: int) -> EventMaps:
         if maps and self._events:
@@ -83,7 +88,8 @@ class _Layer:
     def _find(self, times: Sequence[float]) -> list[Motion]:
         def find(moment: Moment) -> Tensor:
             chained = moment.window.crop(self._chain.at(moment.time), FLOW_SCALE) if self._chain else None
-            return torch.cat(self._network.find_motion(moment, self._events is not None, chained).motion, 1)
+            found = self._network.find_motion(moment, self._events is not None, self._search, chained)
+            return torch.cat(found.motion, 1)
 
         step, found = max(1, self._runtime.budget.batch // self._coverage.numel()), list[Motion]()
         for batch in (times[first : first + step] for first in range(0, len(times), step)):
@@ -112,6 +118,7 @@ class PreparedPair:
 
     With `adapt_us`, the time between the frames, they are taken for the camera's own and a tuned adapter runs.
     `beyond` allows times outside the pair, at which things may be anywhere.
+    `blurred` frames were restored from long exposures, and repay less effort.
     """
 
     def __init__(
@@ -122,6 +129,7 @@ class PreparedPair:
         events: PairEvents | None = None,
         adapt_us: float = 0,
         beyond: bool = False,
+        blurred: bool = False,
     ) -> None:
         self._runtime, self.events, self._adapt_us = runtime, events, adapt_us
         adapter, has_alpha = network.adapter, any(side.picture.alpha is not None for side in sides)
@@ -134,10 +142,10 @@ class PreparedPair:
         self._colour = self._alpha = None
         if self._region:
             keys = [key_frame(side.picture.colour, side.inward, side.outward) for side in sides]
-            self._colour = _Layer(network, runtime, keys, self._region, events, response)
+            self._colour = _Layer(network, runtime, keys, self._region, events, response, blurred)
         if has_alpha:
             keys = [key_frame(side.picture.opacity(), side.inward, side.outward) for side in sides]
-            self._alpha = _Layer(network, runtime, keys, self._whole, None, nothing)
+            self._alpha = _Layer(network, runtime, keys, self._whole, None, nothing, blurred)
 
     @property
     def batch_size(self) -> int:

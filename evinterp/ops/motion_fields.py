@@ -6,15 +6,10 @@ from torch import Tensor
 from evinterp.ops.imaging import halve, pixel_grid, repeat_pixels, sample, smooth, smooth_widely, splat, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
 
-MOST_PIXELS = (
-    400_000  # larger frames are searched at this size, so that the reach grows with them and the cost does not
-)
 
-
-def search_cells(size: torch.Size, frame_pixels: int) -> tuple[int, ...]:
+def search_cells(size: torch.Size, shrinkage: float) -> tuple[int, ...]:
     """The size at which a search runs, for flows of `size`."""
-    shrinkage = (frame_pixels / MOST_PIXELS) ** 0.5
-    return size if shrinkage <= 1 else tuple(4 * max(round(side / shrinkage / 4), 1) for side in size)
+    return size if shrinkage == 1 else tuple(4 * max(round(side / shrinkage / 4), 1) for side in size)
 
 
 def partner(batch: Tensor) -> Tensor:

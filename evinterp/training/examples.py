@@ -58,9 +58,9 @@ class Prediction(NamedTuple):
 def predict(network: Interpolator, batch: Example) -> Prediction:
     """No gradient reaches the stages that run once for each pair, which learn only from true flows."""
     with torch.no_grad():
-        layers = network.prepare(batch.start, batch.end).layers
+        network.prepare(matched := Pair(batch.start, batch.end))
     pair = Pair(batch.start, batch.end)  # anew, for the gradient of frames that were themselves predicted
-    pair.layers = layers
+    pair.layers = matched.layers
     return predict_from(network, pair, batch)
 
 

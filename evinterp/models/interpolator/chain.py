@@ -15,7 +15,7 @@ from evinterp.models.layers import Trunk
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import enlarge, halve, length, pad, pixel_grid, resize, smooth, smooth_widely, squash, warp
 from evinterp.ops.matching import FLOW_SCALE, lucas_kanade
-from evinterp.ops.motion_fields import partner
+from evinterp.ops.motion_fields import partner, search_cells
 from evinterp.ops.response import Response
 
 STEPS = 8
@@ -62,13 +62,10 @@ class ChainTracer(nn.Module):
         self.rough = Trunk(_SHIFTS + 8, width, blocks, _SHIFTS + 2, levels=1)
         self.fine = Trunk(4, max(width // 2, 1), blocks, 8, stride=2, context=11)
 
-    def forward(self, frames: Tensor, background: Tensor, cells: tuple[int, ...]) -> Chain:
-        """`frames` are `integrated_frames`, and `background` is the dominant motion of the whole pair.
-
-        It works with flows of the size `cells`.
-        """
+    def forward(self, frames: Tensor, background: Tensor, shrinkage: float) -> Chain:
+        """`frames` are `integrated_frames`, and `background` is the dominant motion of the whole pair."""
         size = background.shape[2:]
-        if cells == size:
+        if (cells := search_cells(size, shrinkage)) == size:
             return self._trace(frames, background)
         ratio = background.new_tensor([size[1] / cells[1], size[0] / cells[0]]).view(1, 2, 1, 1)
         traced = self._trace(resize(frames, (2 * cells[0], 2 * cells[1])), resize(background, cells) / ratio)

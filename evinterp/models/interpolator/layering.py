@@ -54,7 +54,7 @@ class LayerChooser(nn.Module):
         moment: Moment,
         sides: tuple[LayeredFlow, LayeredFlow],
         flows: Tensor,
-        has_events: bool,
+        search: bool,
         chained: Tensor | None,
     ) -> Layering:
         """`flows` follow the trajectory that the first stage chose."""
@@ -74,7 +74,7 @@ class LayerChooser(nn.Module):
                 moment.constants,
             ]
         found, offers = None, []
-        if self.event_search and has_events:
+        if self.event_search and search:
             background = moment.apart(velocities[:, -1]) + bends[:, -1].repeat(1, 2, 1, 1)
             found = self.event_search(moment, background, unexplained)
             offers.append(_searched(moment, sides, found, flows.detach()))

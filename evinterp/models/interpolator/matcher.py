@@ -33,6 +33,7 @@ from evinterp.ops.motion_fields import (
     mixing_weights,
     nearness,
     partner,
+    search_cells,
     warp_by_each,
     weighted_blur,
 )
@@ -143,10 +144,10 @@ class Matcher(nn.Module):
         self.first = FlowChooser(5, guide + 9, width, blocks, outputs=1)
         self.second = FlowChooser(7, guide + 9, width, blocks, outputs=3)
 
-    def forward(self, pair: Pair) -> Matching:
+    def forward(self, pair: Pair, shrinkage: float) -> Matching:
         flow = torch.cat([key.inward for key in pair.keys])
-        colour, size, cells = torch.cat(pair.colours), flow.shape[2:], pair.search_cells
-        if cells == size:
+        colour, size = torch.cat(pair.colours), flow.shape[2:]
+        if (cells := search_cells(size, shrinkage)) == size:
             frames = _Frames(colour, flow)
             searches, choices = self._match(frames)
             found, background, outputs = choices[1].flow.detach(), frames.background, choices[1].outputs.detach()

@@ -20,7 +20,7 @@ from evinterp.models.interpolator.layering import LayerChooser, Layering
 from evinterp.models.interpolator.matcher import Matcher, Matching
 from evinterp.models.interpolator.moment import Moment
 from evinterp.models.interpolator.motion import Motion, as_hints
-from evinterp.models.interpolator.pair import KeyFrame, Pair, Window
+from evinterp.models.interpolator.pair import Pair, Window
 from evinterp.models.interpolator.refiner import Refiner
 from evinterp.models.interpolator.synthesis import Synthesis
 from evinterp.models.interpolator.trajectory import TrajectoryChooser
@@ -99,33 +99,33 @@ class Interpolator(nn.Module):
         self.synthesis = Synthesis(config.synthesis_width, config.synthesis_blocks)
         self.adapter = CameraAdapter(config.adapter_width, config.adapter_blocks) if config.adapter_blocks else None
 
-    def prepare(self, start: KeyFrame, end: KeyFrame, frame_pixels: int = 0) -> Pair:
-        """The work on two frames that every moment between them shares. `frame_pixels` is as for `Pair`."""
+    def prepare(self, pair: Pair, shrinkage: float = 1) -> None:
+        """The work on two frames that every moment between them shares, on copies `shrinkage` times smaller."""
         # In float16, near ties between candidates fall differently, and a GPU's frames drift from a CPU's.
-        with torch.autocast(start.image.device.type, enabled=False):
-            self.match(pair := Pair(start, end, frame_pixels))
-        return pair
+        with torch.autocast(pair.gain.device.type, enabled=False):
+            self.match(pair, shrinkage)
 
-    def match(self, pair: Pair) -> Matching | None:
+    def match(self, pair: Pair, shrinkage: float = 1) -> Matching | None:
         """Sets the pair's layers, and gives the matcher's workings for the loss."""
-        matching = self.matcher(pair) if self.matcher else None
+        matching = self.matcher(pair, shrinkage) if self.matcher else None
         pair.layers = matching.sides if matching else None
         return matching
 
-    def follow(self, pair: Pair, integrated: Tensor, window: Window) -> Chain | None:
+    def follow(self, pair: Pair, integrated: Tensor, window: Window, shrinkage: float = 1) -> Chain | None:
         """The chain through `integrated_frames`, which cover `window`."""
         if not (self.chain and pair.layers):
             return None
-        background = window.crop(pair.layers[0].background, 4)
-        whole = background.shape == pair.layers[0].background.shape
-        return self.chain(integrated, background, pair.search_cells if whole else background.shape[2:])
+        return self.chain(integrated, window.crop(pair.layers[0].background, 4), shrinkage)
 
-    def find_motion(self, moment: Moment, has_events: bool, chained: Tensor | None) -> FoundMotion:
-        """`has_events=False` promises that the coverage is zero, and skips what then has no effect."""
+    def find_motion(self, moment: Moment, has_events: bool, search: bool, chained: Tensor | None) -> FoundMotion:
+        """`has_events=False` promises that the coverage is zero, and skips what then has no effect.
+
+        `search` looks for what the events show off its path, and goes with `chained` where the network has a chain.
+        """
         stages = [self.trajectory(moment)]
         layering, layers = None, torch.zeros_like(stages[0][:, :3])
         if self.layering and moment.pair.layers:
-            layering = self.layering(moment, moment.pair.layers, stages[0], has_events, chained)
+            layering = self.layering(moment, moment.pair.layers, stages[0], search, chained)
             layers = layering.choice.outputs
             stages.append(layering.flows)
         if has_events:
@@ -147,7 +147,7 @@ class Interpolator(nn.Module):
 
     def forward(self, moment: Moment, chained: Tensor | None) -> Interpolation:
         """Both halves at one moment, as in training."""
-        motion, stages, layering = self.find_motion(moment, True, chained)
+        motion, stages, layering = self.find_motion(moment, True, True, chained)
         image, flows, warped = self.draw(moment, motion, True)
         return Interpolation(image, [*stages, flows], warped, layering)
 

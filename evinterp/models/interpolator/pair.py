@@ -10,7 +10,7 @@ from torch import Tensor
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import halve, luma, sample, shrink, smooth, squash, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
-from evinterp.ops.motion_fields import carry, search_cells
+from evinterp.ops.motion_fields import carry
 from evinterp.ops.response import Response
 
 SCALES = (1, 2, 4, 8)
@@ -71,10 +71,8 @@ class LayeredFlow(NamedTuple):
 class Pair:
     """Two frames, at times 0 and 1, and the work on them that every output frame shares."""
 
-    def __init__(self, start: KeyFrame, end: KeyFrame, frame_pixels: int = 0) -> None:
-        """`frame_pixels` is the size of the whole frames, if these are parts."""
+    def __init__(self, start: KeyFrame, end: KeyFrame) -> None:
         self.keys = start, end
-        self.search_cells = search_cells(start.inward.shape[2:], frame_pixels or start.image[0, 0].numel())
         self.lumas = [pyramid(luma(key.image)) for key in self.keys]
         self.layers: tuple[LayeredFlow, LayeredFlow] | None = None  # set by a network that has a matcher
         self.gain = _exposure_gain(self.lumas[0][FLOW_SCALE], self.lumas[1][FLOW_SCALE], start.inward)
