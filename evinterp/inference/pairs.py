@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from evinterp.inference.effort import chain_shrinkage, events_show_more, matcher_shrinkage
+from evinterp.inference import effort
 from evinterp.inference.frame import Picture
 from evinterp.inference.knots import Knots
 from evinterp.inference.pair_events import PairEvents
@@ -56,7 +56,10 @@ class _Layer:
     ) -> None:
         self._network, self._runtime, self._region, self._events = network, runtime, region, events
         self.pair, pixels = Pair(*(key.crop(region) for key in keys)), keys[0].image[0, 0].numel()
-        network.prepare(self.pair, matcher_shrinkage(self.pair, pixels, events is not None, blurred))
+        most = effort.MATCHED_IF_BLURRED if blurred else effort.MATCHED_WITH_EVENTS if events else effort.MOST_MATCHED
+        match = partial(network.prepare, self.pair, effort.shrinkage(pixels, most))
+        if effort.needs_matcher(self.pair):
+            match()
         lumas = self.pair.lumas[0][1], self.pair.lumas[1][1]
         self._coverage = region.crop(events.span.events.view.coverage) if events else torch.zeros_like(lumas[0])
         first, last = (self._own(maps, 1) for maps in (events.ends if events else (None, None)))
@@ -65,10 +68,12 @@ class _Layer:
         if events:
             inner = (self._own(maps, 1) for maps in events.apart(TIMES[1:-1]))
             integrated = integrated_frames(lumas, (first, last), inner, self._coverage, response)
-            self._search = events_show_more(self.pair, integrated, self._coverage)
+            self._search = effort.needs_event_search(self.pair, integrated, self._coverage)
             if self._search:
-                whole = Window(0, 0, region.height, region.width)
-                self._chain = network.follow(self.pair, integrated, whole, chain_shrinkage(pixels))
+                if not self.pair.layers:
+                    match()
+                whole, shrinkage = Window(0, 0, *region[2:]), effort.shrinkage(pixels, effort.MOST_CHAINED)
+                self._chain = network.follow(self.pair, integrated, whole, shrinkage)
         self._knots = Knots(self.pair, integrated, blurred)
 
     def _own(self, maps: EventMaps | None, count: int) -> EventMaps:

@@ -30,7 +30,7 @@ _FAINT_CHANGE = 0.1  # in log luma, about one event in every two pixels; noise s
 _RESTING = 0.3  # pixels a period; below it, away from edges and events, the plain blend is the sharper
 _UNCHANGED = -0.6  # as `Pair.change` gives five levels of 255
 # In pixels, in luma and as a share of the pixels. Below all of them, the gates hardly change the picture.
-_LEAST_PARTING, _LEAST_DISAGREEMENT, _LEAST_OVERDRAWN = 1.5, 0.06, 0.09
+_LEAST_PARTING, _LEAST_DISAGREEMENT, _LEAST_OVERDRAWN = 4, 0.09, 0.09
 
 
 class Settled(NamedTuple):
@@ -49,19 +49,18 @@ class EdgeSettler(nn.Module):
         self.trunk = Trunk(16, width, blocks, 4 * _GATES, stride=2, context=MEMORY + 9)
 
     def forward(self, moment: Moment, motion: Motion, warped: tuple[Tensor, Tensor]) -> Settled:
-        with torch.no_grad():
-            layers = _extended_layers(motion.flows.detach(), motion.layers[:, 2:].detach())
-            need = _need(moment, layers, warped)
-        mosaic, stillness = Mosaic(need, FLOW_SCALE), torch.zeros_like(warped[0][:, :1])
-        if not mosaic.is_empty:
-            own = mosaic.take(warped[0]), mosaic.take(warped[1])
-            (first, second), still = self._settle(moment, motion, layers, own, mosaic, need)
-            warped, stillness = (
-                (mosaic.put(first, warped[0]), mosaic.put(second, warped[1])),
-                mosaic.put(still, stillness),
-            )
-        resting = nearness(motion.flows[:, 2:] - motion.flows[:, :2], _RESTING).detach() * (1 - need)
-        resting = resting * (1 - moment.coverage[4])
+        resting = nearness(motion.flows[:, 2:] - motion.flows[:, :2], _RESTING).detach() * (1 - moment.coverage[4])
+        stillness = torch.zeros_like(warped[0][:, :1])
+        if moment.pair.layers:
+            with torch.no_grad():
+                layers = _extended_layers(motion.flows.detach(), motion.layers[:, 2:].detach())
+                need = _need(moment, layers, warped)
+            mosaic, resting = Mosaic(need, FLOW_SCALE), resting * (1 - need)
+            if not mosaic.is_empty:
+                own = mosaic.take(warped[0]), mosaic.take(warped[1])
+                (first, second), still = self._settle(moment, motion, layers, own, mosaic, need)
+                warped = mosaic.put(first, warped[0]), mosaic.put(second, warped[1])
+                stillness = mosaic.put(still, stillness)
         # Equal frames do not prove stillness where the events show a change that came back.
         fired = smooth(moment.counts[2].sum(1, keepdim=True)).detach() * moment.coverage[2]
         stillness = (stillness + enlarge(resting, FLOW_SCALE)) * enlarge(1 / (1 + (fired / _FAINT_CHANGE) ** 2), 2)

@@ -11,7 +11,7 @@ from evinterp.models.interpolator.matcher import Choice
 from evinterp.models.interpolator.moment import Moment
 from evinterp.models.interpolator.pair import LayeredFlow
 from evinterp.models.layers import Trunk
-from evinterp.ops.imaging import halve, length, sample, smooth, smooth_widely, squash, targets, warp
+from evinterp.ops.imaging import halve, inside, length, sample, smooth, smooth_widely, squash, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
 from evinterp.ops.motion_fields import carry, distances, mixing_weights, nearness, warp_by_each, weighted_blur
 from evinterp.ops.search import Search
@@ -100,6 +100,13 @@ class LayerChooser(nn.Module):
         bend = bend + (others * bends[:, CANDIDATES:]).sum(1)
         choice = Choice(candidates, torch.cat(logits, 1), comparable(chosen, bend, coverage), outputs)
         return Layering(moment.apart(chosen) + bend.repeat(1, 2, 1, 1), choice, found)
+
+
+def lone_layer(moment: Moment, flows: Tensor) -> Tensor:
+    """Stands for the chooser's outputs in a pair that has no layers: all is background, and in view until it leaves."""
+    origin, size = moment.window.origin(FLOW_SCALE), moment.pair.keys[0].inward.shape
+    first, second = (inside(targets(flow / FLOW_SCALE, origin), size) * 8 - 4 for flow in flows.split(2, 1))
+    return torch.cat([first, second, torch.full_like(first, -3)], 1)
 
 
 class _Offer(NamedTuple):

@@ -16,7 +16,7 @@ from evinterp.models.interpolator.edges import EdgeSettler
 from evinterp.models.interpolator.event_flow import EventFlow
 from evinterp.models.interpolator.event_lock import EventLock
 from evinterp.models.interpolator.event_search import EventSearch
-from evinterp.models.interpolator.layering import LayerChooser, Layering
+from evinterp.models.interpolator.layering import LayerChooser, Layering, lone_layer
 from evinterp.models.interpolator.matcher import Matcher, Matching
 from evinterp.models.interpolator.moment import Moment
 from evinterp.models.interpolator.motion import Motion, as_hints
@@ -128,6 +128,8 @@ class Interpolator(nn.Module):
             layering = self.layering(moment, moment.pair.layers, stages[0], search, chained)
             layers = layering.choice.outputs
             stages.append(layering.flows)
+        elif self.layering:
+            layers = lone_layer(moment, stages[0])
         if has_events:
             stages.append(self._follow_events(moment, stages[-1]))
         flows, memory = self.refiner(moment, stages[-1], as_hints(layers))
@@ -137,9 +139,10 @@ class Interpolator(nn.Module):
         if has_events:
             motion = motion._replace(flows=self.lock(moment, motion.flows, motion.memory))
         warped, stillness = moment.warp(moment.sources(motion.flows)), None
-        if self.edges and self.layering and moment.pair.layers:
+        if self.edges and self.layering:
             warped, stillness = self.edges(moment, motion, warped)
-        image = self.synthesis(moment, *warped, motion.memory, has_events)
+        explained = self.layering and not moment.pair.layers  # the warps then bring all that the events show
+        image = self.synthesis(moment, *warped, motion.memory, has_events and not explained)
         if stillness is not None:
             start, end = (moment.window.crop(key.image) for key in moment.pair.keys)
             image = image.lerp(start.lerp(end, moment.lateness), stillness)

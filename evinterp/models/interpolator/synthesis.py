@@ -23,7 +23,7 @@ class Synthesis(nn.Module):
         super().__init__()
         self.trunk = Trunk(7, width, blocks, 13, stride=2, context=MEMORY + 11)
 
-    def forward(self, moment: Moment, first: Tensor, second: Tensor, memory: Tensor, has_events: bool) -> Tensor:
+    def forward(self, moment: Moment, first: Tensor, second: Tensor, memory: Tensor, recolour: bool) -> Tensor:
         evidence, window = moment.evidence, moment.window
         memory = enlarge(memory, 2)
         odds = moment.odds(memory)
@@ -70,7 +70,7 @@ class Synthesis(nn.Module):
         own = luma(colour)
         gain = (result.clamp(min=0) + 0.3) / (own + 0.3)
         image = torch.addcmul(result - own * gain, colour, gain)
-        return image + recolouring(image, own, moment.coverage[2]) if has_events else image
+        return image + recolouring(image, own, moment.coverage[2]) if recolour else image
 
     def _read(self, features: list[Tensor], context: list[Tensor]) -> list[Tensor]:
         """Five half-size gates, then the full-size trust in the events and the residual."""
