@@ -9,7 +9,7 @@ import pytest
 import evinterp
 from evinterp.api.simulate import START_US, watch
 from evinterp.events.writers import Shot, write_recording
-from evinterp.inference import effort
+from evinterp.inference import parts
 from evinterp.simulation.patterns import dead_leaves
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
@@ -56,7 +56,7 @@ def test_the_reach_grows_with_the_frame(monkeypatch):
     def scene(time):
         return cv2.resize(with_ball(wall(), 40 + 80 * time, 70), None, fx=3, fy=3, interpolation=cv2.INTER_CUBIC)
 
-    monkeypatch.setattr(effort, "MOST_MATCHED", wall()[..., 0].size)
+    monkeypatch.setattr(parts, "MOST_SEARCHED", wall()[..., 0].size)
     assert overlap(slowed([scene(0), scene(1)])[1], scene(0.5)) > 0.6
 
 

@@ -1,54 +1,56 @@
-"""Cheap checks on a pair that tell which of the costly stages it needs, and at what size."""
+"""Cheap checks that tell where a pair needs the matcher, the layers and the searches through its events."""
 
 import torch
 from torch import Tensor
 
+from evinterp.inference.regions import enclosing
 from evinterp.models.interpolator.chain import TIMES
-from evinterp.models.interpolator.pair import Pair
-from evinterp.ops.imaging import enlarge, halve, inside, sample, shrink, smooth, smooth_widely, targets, warp
+from evinterp.models.interpolator.pair import Pair, Window
+from evinterp.ops.imaging import enlarge, halve, inside, length, sample, shrink, smooth, smooth_widely, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
 
-# The most pixels of a frame that a search sees. A larger frame is shrunk, so the reach grows and the cost does not.
-MOST_MATCHED = 400_000
-MATCHED_WITH_EVENTS = 150_000  # the event search finds the small things that this loses
-MATCHED_IF_BLURRED = 77_000  # a small fast thing was only a faint streak
-MOST_CHAINED = 200_000
-# Over about 12 pixels of a bright picture. They lie just above what fine texture and a sensor's noise leave.
-_SLIGHT_FLOW_ERROR, _SLIGHT_EVENT_ERROR = 0.1, 0.1
+# Over about 12 pixels of a bright picture. It lies just above what fine texture and a sensor's noise leave.
+_SLIGHT_ERROR = 0.1
 _USUAL_CONTRAST = 0.15  # the luma's standard deviation
+_LARGEST_SHARE = 0.7  # of the pair; above it, finding the rest's motion apart costs more than it saves
 
 
-def shrinkage(frame_pixels: int, most: int) -> float:
-    return max(frame_pixels / most, 1) ** 0.5
-
-
-def needs_matcher(pair: Pair) -> bool:
-    """Whether DIS leaves anything unexplained in either frame, as a lost subject or covered ground would."""
-    worst = []
-    for side, key in enumerate(pair.keys):
-        difference = pair.colours[side] - warp(pair.colours[1 - side], enlarge(key.inward / 2, 2))
-        error = smooth(halve(difference).abs_().amax(1, keepdim=True) * _in_view(key.inward))
-        worst.append((error / _contrast(pair, side)).max())
-    return bool(torch.maximum(*worst) > _SLIGHT_FLOW_ERROR)
+def unexplained_region(pair: Pair, integrated: Tensor | None, coverage: Tensor, frame_pixels: int) -> Window | None:
+    """Around all that DIS fails to explain in the frames or the events, such as a lost subject or covered ground."""
+    error = torch.maximum(_flow_error(pair, 0), _flow_error(pair, 1))
+    if integrated is not None:
+        error = torch.maximum(error, _event_error(pair, integrated, coverage))
+    # What is near the region's edge must stay within it in both frames.
+    travel = torch.maximum(*(length(key.inward) for key in pair.keys)).max()
+    return enclosing(error > _SLIGHT_ERROR, frame_pixels, _LARGEST_SHARE, round(float(travel)))
 
 
 def needs_event_search(pair: Pair, integrated: Tensor, coverage: Tensor) -> bool:
-    """Whether the `integrated_frames` differ anywhere from the frames as they move along their flows."""
+    return bool(_event_error(pair, integrated, coverage).max() > _SLIGHT_ERROR)
+
+
+def _flow_error(pair: Pair, side: int) -> Tensor:
+    flow = pair.keys[side].inward
+    difference = pair.colours[side] - warp(pair.colours[1 - side], enlarge(flow / 2, 2))
+    return smooth(halve(difference).abs_().amax(1, keepdim=True) * _in_view(flow)) / _contrast(pair, side)
+
+
+def _event_error(pair: Pair, integrated: Tensor, coverage: Tensor) -> Tensor:
+    """How far the `integrated_frames` ever differ from either frame, as it moves along its flow."""
     estimates, worst = halve(integrated[:, 1:-1]).transpose(0, 1), []
     estimates = torch.cat([estimates, shrink(coverage, FLOW_SCALE).expand_as(estimates)], 1)
     time = estimates.new_tensor(TIMES[1:-1]).view(-1, 1, 1, 1)
     for side, key in enumerate(pair.keys):
-        flow, visible = (
-            (pair.layers[side].flow, pair.layers[side].visible) if pair.layers else (key.inward, _in_view(key.inward))
-        )
-        own, errors = pair.balanced_lumas[side][FLOW_SCALE] * pair.gain ** (time - 0.5), []
+        layers, errors = pair.layers and pair.layers[side], []
+        flow, visible = (layers.flow, layers.visible) if layers else (key.inward, _in_view(key.inward))
+        own = pair.balanced_lumas[side][FLOW_SCALE] * pair.gain ** (time - 0.5)
         straight = flow * ((time - side).abs() / FLOW_SCALE)
         bend = (key.inward + key.outward) * key.has_neighbour * (time * (1 - time) / 2 / FLOW_SCALE)
         for way in straight, straight - bend:
             seen, covered = sample(estimates, targets(way), "zeros").split(1, 1)
             errors.append(smooth((seen - own * covered).mul_(visible)).abs_())
-        worst.append((torch.minimum(*errors) / _contrast(pair, side)).max())
-    return bool(torch.maximum(*worst) > _SLIGHT_EVENT_ERROR)
+        worst.append(torch.minimum(*errors).amax(0, keepdim=True) / _contrast(pair, side))
+    return torch.maximum(*worst)
 
 
 def _in_view(flow: Tensor) -> Tensor:

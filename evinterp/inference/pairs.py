@@ -7,25 +7,23 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from evinterp.inference import effort
+from evinterp.inference.effort import unexplained_region
 from evinterp.inference.frame import Picture
 from evinterp.inference.knots import Knots
 from evinterp.inference.pair_events import PairEvents
+from evinterp.inference.parts import Part, time_tensor
+from evinterp.inference.regions import pasted
 from evinterp.inference.runtime import Runtime
-from evinterp.inference.still import moving_region, pasted
-from evinterp.inference.tiles import tiled
+from evinterp.inference.still import moving_region
 from evinterp.models.interpolator.adapter import BIN_EDGES, adapter_features
-from evinterp.models.interpolator.chain import TIMES, integrated_frames
 from evinterp.models.interpolator.moment import Moment
 from evinterp.models.interpolator.motion import Motion
 from evinterp.models.interpolator.network import Drawing, Interpolator
-from evinterp.models.interpolator.pair import EventPair, KeyFrame, Pair, Window, lateness
+from evinterp.models.interpolator.pair import KeyFrame, Window
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import luma
 from evinterp.ops.matching import FLOW_SCALE
 from evinterp.ops.response import NO_RESPONSE, Response
-
-_TILE_SHARE = 0.55  # of the budget, so that a CPU draws 1080p in two halves
 
 
 class Side(NamedTuple):
@@ -42,7 +40,7 @@ def key_frame(image: Tensor, inward: Tensor, outward: Tensor | None) -> KeyFrame
 
 
 class _Layer:
-    """The colour or the alpha of a pair within `region`, as the network takes it."""
+    """The colour or the alpha of a pair within `region`, with layers only where DIS is not enough."""
 
     def __init__(
         self,
@@ -54,52 +52,31 @@ class _Layer:
         response: Response,
         blurred: bool,
     ) -> None:
-        self._network, self._runtime, self._region, self._events = network, runtime, region, events
-        self.pair, pixels = Pair(*(key.crop(region) for key in keys)), keys[0].image[0, 0].numel()
-        most = effort.MATCHED_IF_BLURRED if blurred else effort.MATCHED_WITH_EVENTS if events else effort.MOST_MATCHED
-        match = partial(network.prepare, self.pair, effort.shrinkage(pixels, most))
-        if effort.needs_matcher(self.pair):
-            match()
-        lumas = self.pair.lumas[0][1], self.pair.lumas[1][1]
-        self._coverage = region.crop(events.span.events.view.coverage) if events else torch.zeros_like(lumas[0])
-        first, last = (self._own(maps, 1) for maps in (events.ends if events else (None, None)))
-        self._evidence = EventPair(lumas, (first, last), self._coverage, response)
-        integrated, self._chain, self._search = None, None, False
-        if events:
-            inner = (self._own(maps, 1) for maps in events.apart(TIMES[1:-1]))
-            integrated = integrated_frames(lumas, (first, last), inner, self._coverage, response)
-            self._search = effort.needs_event_search(self.pair, integrated, self._coverage)
-            if self._search:
-                if not self.pair.layers:
-                    match()
-                whole, shrinkage = Window(0, 0, *region[2:]), effort.shrinkage(pixels, effort.MOST_CHAINED)
-                self._chain = network.follow(self.pair, integrated, whole, shrinkage)
-        self._knots = Knots(self.pair, integrated, blurred)
-
-    def _own(self, maps: EventMaps | None, count: int) -> EventMaps:
-        if maps and self._events:
-            return maps.each(self._region.crop)
-        return EventMaps.blank(self._coverage.expand(count, -1, -1, -1))
-
-    def _tiled(self, times: Sequence[float], maps: EventMaps | None, work: Callable[[Moment], Tensor]) -> Tensor:
-        time, own = _as_tensor(times, self._coverage), self._own(maps, len(times))
-
-        def tile(window: Window) -> Tensor:
-            return work(Moment(self.pair, time, self._evidence.at(own, lateness(time), window), window))
-
-        most_pixels = self._runtime.budget.tile_in(self._coverage.numel()) * _TILE_SHARE
-        return tiled(tile, self._coverage.shape, round(most_pixels))
+        self._network, self._runtime, self._events = network, runtime, events
+        part = partial(Part, network, runtime, keys, events, response)
+        self._whole, whole = part(region), Window(0, 0, region.height, region.width)
+        pair, coverage, integrated = self._whole.pair, self._whole.coverage, self._whole.integrate()
+        hard = unexplained_region(pair, integrated, coverage, self._whole.frame_pixels) if network.matcher else whole
+        self._knots, self._layered = Knots(pair, integrated, blurred), None
+        self._detail: tuple[Window, Part] | None = None
+        if hard:
+            matched = self._whole
+            if hard != whole:
+                matched = part(hard._replace(top=region.top + hard.top, left=region.left + hard.left))
+                self._detail = hard, matched
+            matched.match(None if integrated is None else hard.crop(integrated, 2), blurred)
+            nowhere = torch.zeros_like(pair.lumas[0][FLOW_SCALE])
+            self._layered = pasted(nowhere.new_ones(()), hard, nowhere, FLOW_SCALE)
 
     def _find(self, times: Sequence[float]) -> list[Motion]:
-        def find(moment: Moment) -> Tensor:
-            chained = moment.window.crop(self._chain.at(moment.time), FLOW_SCALE) if self._chain else None
-            found = self._network.find_motion(moment, self._events is not None, self._search, chained)
-            return torch.cat(found.motion, 1)
-
-        step, found = max(1, self._runtime.budget.batch // self._coverage.numel()), list[Motion]()
+        step, found = max(1, self._runtime.budget.batch // self._whole.coverage.numel()), list[Motion]()
         for batch in (times[first : first + step] for first in range(0, len(times), step)):
             maps = EventMaps.joined(list(self._events.apart(batch))) if self._events else None
-            found += map(Motion.of, self._tiled(batch, maps, find).split(1))
+            planes = self._whole.find_motion(batch, maps)
+            if self._detail:
+                place, part = self._detail
+                planes = pasted(part.find_motion(batch, maps), place, planes, FLOW_SCALE)
+            found += map(Motion.of, planes.split(1))
         return found
 
     def draw(
@@ -109,13 +86,10 @@ class _Layer:
 
         def draw(moment: Moment) -> Tensor:
             own = Motion(*(moment.window.crop(plane, FLOW_SCALE) for plane in motion))
-            return finish(moment, self._network.draw(moment, own, self._events is not None))
+            layered = None if self._layered is None else moment.window.crop(self._layered, FLOW_SCALE)
+            return finish(moment, self._network.draw(moment, own, self._events is not None, layered))
 
-        return self._tiled(times, maps, draw)
-
-
-def _as_tensor(times: Sequence[float], like: Tensor) -> Tensor:
-    return torch.tensor(times, dtype=torch.float32, device=like.device).view(-1, 1, 1, 1)
+        return self._whole.tiled(times, maps, draw)
 
 
 class PreparedPair:
@@ -172,7 +146,7 @@ class PreparedPair:
         drawn = self._colour.draw(times, maps, finish).clamp_(0, 1) if self._colour else None
         if drawn is not None and self._region == self._whole:
             return drawn
-        blend = torch.lerp(*self._images, _as_tensor(times, self._images[0]))
+        blend = torch.lerp(*self._images, time_tensor(times, self._images[0]))
         return pasted(drawn, self._region, blend) if drawn is not None and self._region else blend
 
     def _adapter_counts(self, time: float) -> Tensor | None:

@@ -48,13 +48,13 @@ class EdgeSettler(nn.Module):
         super().__init__()
         self.trunk = Trunk(16, width, blocks, 4 * _GATES, stride=2, context=MEMORY + 9)
 
-    def forward(self, moment: Moment, motion: Motion, warped: tuple[Tensor, Tensor]) -> Settled:
+    def forward(self, moment: Moment, motion: Motion, warped: tuple[Tensor, Tensor], layered: Tensor | None) -> Settled:
         resting = nearness(motion.flows[:, 2:] - motion.flows[:, :2], _RESTING).detach() * (1 - moment.coverage[4])
         stillness = torch.zeros_like(warped[0][:, :1])
-        if moment.pair.layers:
+        if layered is not None:
             with torch.no_grad():
                 layers = _extended_layers(motion.flows.detach(), motion.layers[:, 2:].detach())
-                need = _need(moment, layers, warped)
+                need = _need(moment, layers, warped) * layered
             mosaic, resting = Mosaic(need, FLOW_SCALE), resting * (1 - need)
             if not mosaic.is_empty:
                 own = mosaic.take(warped[0]), mosaic.take(warped[1])

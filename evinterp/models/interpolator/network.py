@@ -135,14 +135,14 @@ class Interpolator(nn.Module):
         flows, memory = self.refiner(moment, stages[-1], as_hints(layers))
         return FoundMotion(Motion(flows, memory, layers), [*stages, flows], layering)
 
-    def draw(self, moment: Moment, motion: Motion, has_events: bool) -> Drawing:
+    def draw(self, moment: Moment, motion: Motion, has_events: bool, layered: Tensor | None) -> Drawing:
+        """`layered` is 1 for the cells whose motion has layers. None promises that the warps bring all there is."""
         if has_events:
             motion = motion._replace(flows=self.lock(moment, motion.flows, motion.memory))
         warped, stillness = moment.warp(moment.sources(motion.flows)), None
         if self.edges and self.layering:
-            warped, stillness = self.edges(moment, motion, warped)
-        explained = self.layering and not moment.pair.layers  # the warps then bring all that the events show
-        image = self.synthesis(moment, *warped, motion.memory, has_events and not explained)
+            warped, stillness = self.edges(moment, motion, warped, layered)
+        image = self.synthesis(moment, *warped, motion.memory, has_events and layered is not None)
         if stillness is not None:
             start, end = (moment.window.crop(key.image) for key in moment.pair.keys)
             image = image.lerp(start.lerp(end, moment.lateness), stillness)
@@ -151,7 +151,7 @@ class Interpolator(nn.Module):
     def forward(self, moment: Moment, chained: Tensor | None) -> Interpolation:
         """Both halves at one moment, as in training."""
         motion, stages, layering = self.find_motion(moment, True, True, chained)
-        image, flows, warped = self.draw(moment, motion, True)
+        image, flows, warped = self.draw(moment, motion, True, moment.time.new_ones(()))
         return Interpolation(image, [*stages, flows], warped, layering)
 
     def _follow_events(self, moment: Moment, flows: Tensor) -> Tensor:
