@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -74,7 +75,7 @@ def test_grain_keeps_its_colour_and_stays_out_of_bars():
 
 @pytest.mark.parametrize("step", [0, 2.5, 7.3])
 def test_clean_footage_gains_none(step, monkeypatch):
-    monkeypatch.setattr(jobs, "even_sharpness", lambda frames, _: frames)
+    monkeypatch.setattr(jobs, "EVEN_SHARPNESS", replace(jobs.EVEN_SHARPNESS, applies=lambda _: False))
     np.testing.assert_array_equal(*both(evinterp.slowmo_frames, clean_pan(step)))
 
 

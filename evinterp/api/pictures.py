@@ -39,10 +39,10 @@ def side_by_side(panels: Mapping[str, np.ndarray], height: int | None = None) ->
 
 def with_events(image: np.ndarray, sums: np.ndarray, full: float | None = None) -> np.ndarray:
     """Signed event sums over a dimmed grey copy of the image; `full` events saturate the colour."""
-    grey = as_rgb(image).mean(2, keepdims=True) * 0.6
-    strength = np.clip(np.abs(sums) / (full or np.percentile(np.abs(sums), 98) + 1e-6), 0, 1)[..., None]
-    colour = np.where(sums[..., None] > 0, BRIGHTER, DARKER)
-    return (grey + (colour - grey) * strength).astype(np.uint8)
+    grey, size = cv2.transform(as_rgb(image), np.full((3, 3), 0.6 / 3)), np.abs(sums, dtype=np.float32)
+    strength = (size / float(full or np.percentile(size, 98) + 1e-6)).clip(max=1)
+    colour = np.array([DARKER, BRIGHTER], np.uint8).take(sums > 0, 0)
+    return cv2.blendLinear(grey, colour, 1 - strength, strength)
 
 
 def plot(points: Sequence[tuple[float, float]], unit: str, height: int) -> np.ndarray:

@@ -5,7 +5,6 @@ much a new frame lost and the material that makes it up, so the grain keeps its 
 """
 
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,9 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evinterp.inference.adjusting import adjusted_by_pair
+from evinterp.inference.finishing import Adjustment
 from evinterp.inference.frame import Frame
-from evinterp.inference.runtime import Runtime
 from evinterp.ops.imaging import enlarge, shrink, smooth
 from evinterp.ops.matching import FLOW_SCALE
 
@@ -32,10 +30,6 @@ class _Grain(NamedTuple):
     variances: np.ndarray  # of their detail in each frame, [2, block]
     patterns: Tensor  # their grain at unit variance, in every orientation, faded by `_window`
     strength: Tensor  # 1 where the picture has that grain; 0 in bars, captions and clipped parts
-
-
-def add_grain(frames: Iterable[Frame], runtime: Runtime) -> Iterator[Frame]:
-    return adjusted_by_pair(frames, runtime, _measure, _with_grain)
 
 
 def _measure(start: Frame, end: Frame) -> _Grain | None:
@@ -127,3 +121,6 @@ def _window(device: torch.device) -> Tensor:
     side = ((torch.arange(BLOCK, device=device) + 0.5) * (math.pi / BLOCK)).sin()
     window = side * side[:, None]
     return window / torch.hypot(window, window.roll((BLOCK // 2, BLOCK // 2), (0, 1)))
+
+
+ADD_GRAIN = Adjustment(_measure, _with_grain)

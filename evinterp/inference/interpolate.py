@@ -92,7 +92,7 @@ class Interpolation:
         if start is not end and start.forward:
             if start.restoration and start.restoration.gap_after:
                 times = self._times_in_gap(start, end, positions)
-                pair = self._pair_across_gap(start, end) if times else None
+                pair = self._pair_across_gap(start, end, list(times.values())) if times else None
             else:
                 times = self._times_in_pair(start, end, positions)
                 pair = self._pair(start, end, list(times.values())) if times else None
@@ -153,7 +153,7 @@ class Interpolation:
         events = PairEvents(span, times, self.runtime) if span else None
         beyond = self.extrapolate and (start.index == 0 or end.index == len(self.recording.frames) - 1)
         return PreparedPair(
-            self.network, self.runtime, sides, events, 0 if start.restoration else apart_us, beyond, blurred
+            self.network, self.runtime, sides, times, events, 0 if start.restoration else apart_us, beyond, blurred
         )
 
     def _times_in_gap(self, start: Frame, end: Frame, positions: Sequence[float]) -> dict[float, float]:
@@ -166,11 +166,11 @@ class Interpolation:
             each: (elapsed(each) - closed) / (opened - closed) for each in positions if closed < elapsed(each) < opened
         }
 
-    def _pair_across_gap(self, start: Frame, end: Frame) -> PreparedPair:
+    def _pair_across_gap(self, start: Frame, end: Frame, times: list[float]) -> PreparedPair:
         first, second = _end(start, 0.5), _end(end, -0.5)
         images = greys(first, second)
         forward, backward = (flow_tensor(host_flow(*each), self.runtime.device) for each in (images, images[::-1]))
-        return PreparedPair(self.network, self.runtime, (Side(first, forward), Side(second, backward)))
+        return PreparedPair(self.network, self.runtime, (Side(first, forward), Side(second, backward)), times)
 
     def _draw(self, batch: _Batch) -> list[Frame]:
         keys, events, targets = batch

@@ -3,20 +3,21 @@
 import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import starmap
 
 import numpy as np
 
 from evinterp.errors import EvinterpError
 from evinterp.inference.devices import reporting_memory
 from evinterp.inference.exposures import Lengths
+from evinterp.inference.finishing import finished
 from evinterp.inference.frame import Frame
-from evinterp.inference.grain import add_grain
+from evinterp.inference.grain import ADD_GRAIN
 from evinterp.inference.networks import Networks
 from evinterp.inference.pipelines import blurred_exposures, restored, sharp_motion, slow_motion
-from evinterp.inference.pixels import encode
 from evinterp.inference.runtime import Runtime
 from evinterp.inference.schedule import Schedule
-from evinterp.inference.sharpness import even_sharpness
+from evinterp.inference.sharpness import EVEN_SHARPNESS
 from evinterp.inference.shutter import EstimatedLengths
 from evinterp.recording.recording import Recording
 from evinterp.retiming import Timing
@@ -139,21 +140,20 @@ class Job:
 
     def images(self, wanted: slice = slice(None)) -> Iterator[np.ndarray]:
         """Any stretch of the output has the frames that the whole has there."""
+        pixels, adjustments = math.prod(self.recording.frames.size), [EVEN_SHARPNESS, ADD_GRAIN] if self.grain else []
 
-        def finished() -> Iterator[tuple[np.ndarray, Tally]]:
+        def shown() -> Iterator[tuple[np.ndarray, Tally]]:
             for run in self.schedule.positions.runs(self.schedule.part[wanted], LONGEST_STEP):
                 with reporting_memory():
                     frames = self.draw(run)
-                if self.grain:
-                    frames = add_grain(even_sharpness(frames, self.runtime), self.runtime)
-                yield from map(finish, frames)
+                yield from starmap(show, finished(frames, adjustments, self.runtime, pixels))
 
-        def finish(frame: Frame) -> tuple[np.ndarray, Tally]:
+        def show(frame: Frame, image: np.ndarray) -> tuple[np.ndarray, Tally]:
             tally = Tally()
             tally.add(frame)
-            return self.present(frame, encode(frame, self.runtime)), tally
+            return self.present(frame, image), tally
 
-        for image, tally in self.runtime.ahead(finished(), math.prod(self.recording.frames.size)):
+        for image, tally in self.runtime.ahead(shown(), pixels):
             self.tally.update(tally)
             yield image
 

@@ -1,4 +1,4 @@
-"""Two key frames, prepared once and then drawn at any time between or just outside them."""
+"""Two key frames, prepared once and then drawn at times between or just outside them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -51,13 +51,14 @@ class _Layer:
         events: PairEvents | None,
         response: Response,
         blurred: bool,
+        times: Sequence[float],
     ) -> None:
         self._network, self._runtime, self._events = network, runtime, events
         part = partial(Part, network, runtime, keys, events, response)
         self._whole, whole = part(region), Window(0, 0, region.height, region.width)
         pair, coverage, integrated = self._whole.pair, self._whole.coverage, self._whole.integrate()
         hard = unexplained_region(pair, integrated, coverage, self._whole.frame_pixels) if network.matcher else whole
-        self._knots, self._layered = Knots(pair, integrated, blurred), None
+        self._layered: Tensor | None = None
         self._detail: tuple[Window, Part] | None = None
         if hard:
             matched = self._whole
@@ -67,6 +68,7 @@ class _Layer:
             matched.match(None if integrated is None else hard.crop(integrated, 2), blurred)
             nowhere = torch.zeros_like(pair.lumas[0][FLOW_SCALE])
             self._layered = pasted(nowhere.new_ones(()), hard, nowhere, FLOW_SCALE)
+        self._knots = Knots(pair, integrated, blurred, [time for time in times if 0 < time < 1], self._find)
 
     def _find(self, times: Sequence[float]) -> list[Motion]:
         step, found = max(1, self._runtime.budget.batch // self._whole.coverage.numel()), list[Motion]()
@@ -82,7 +84,8 @@ class _Layer:
     def draw(
         self, times: Sequence[float], maps: EventMaps | None, finish: Callable[[Moment, Drawing], Tensor]
     ) -> Tensor:
-        motion = self._knots.at(times, self._find)
+        motions = map(self._knots.at, times) if 0 < times[0] < 1 else self._find(times)
+        motion = Motion(*map(torch.cat, zip(*motions, strict=True)))
 
         def draw(moment: Moment) -> Tensor:
             own = Motion(*(moment.window.crop(plane, FLOW_SCALE) for plane in motion))
@@ -93,7 +96,7 @@ class _Layer:
 
 
 class PreparedPair:
-    """The key frames are at times 0 and 1. Make it, and draw from it, within `Runtime.run`.
+    """The key frames are at times 0 and 1. Make it for all the `times` to draw, and draw from it, within `Runtime.run`.
 
     With `adapt_us`, the time between the frames, they are taken for the camera's own and a tuned adapter runs.
     `beyond` allows times outside the pair, at which things may be anywhere.
@@ -105,6 +108,7 @@ class PreparedPair:
         network: Interpolator,
         runtime: Runtime,
         sides: tuple[Side, Side],
+        times: Sequence[float],
         events: PairEvents | None = None,
         adapt_us: float = 0,
         beyond: bool = False,
@@ -121,17 +125,17 @@ class PreparedPair:
         self._colour = self._alpha = None
         if self._region:
             keys = [key_frame(side.picture.colour, side.inward, side.outward) for side in sides]
-            self._colour = _Layer(network, runtime, keys, self._region, events, response, blurred)
+            self._colour = _Layer(network, runtime, keys, self._region, events, response, blurred, times)
         if has_alpha:
             keys = [key_frame(side.picture.opacity(), side.inward, side.outward) for side in sides]
-            self._alpha = _Layer(network, runtime, keys, self._whole, None, nothing, blurred)
+            self._alpha = _Layer(network, runtime, keys, self._whole, None, nothing, blurred, times)
 
     @property
     def batch_size(self) -> int:
         return 1 if self._adapter else max(1, self._runtime.budget.batch // self._images[0][0, 0].numel())
 
     def draw(self, times: Sequence[float], maps: EventMaps | None) -> list[Picture]:
-        """`maps` is `events.at(times)`, where there are events."""
+        """For times that are all inside the pair, or all outside it. `maps` is `events.at(times)`, if any."""
         step, pictures = self.batch_size, []
         for first in range(0, len(times), step):
             batch = times[first : first + step]

@@ -12,7 +12,7 @@ from evinterp.inference.tiles import tiled
 from evinterp.models.interpolator.chain import TIMES, Chain, integrated_frames
 from evinterp.models.interpolator.moment import Moment
 from evinterp.models.interpolator.network import Interpolator
-from evinterp.models.interpolator.pair import EventPair, KeyFrame, Pair, Window, lateness
+from evinterp.models.interpolator.pair import EventPair, Evidence, KeyFrame, Pair, Window, lateness
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.matching import FLOW_SCALE
 from evinterp.ops.response import Response
@@ -41,16 +41,18 @@ class Part:
         self.pair = Pair(*(key.crop(region) for key in keys))
         self._lumas = self.pair.lumas[0][1], self.pair.lumas[1][1]
         self.coverage = region.crop(events.span.events.view.coverage) if events else torch.zeros_like(self._lumas[0])
-        first, last = (self._own(maps, 1) for maps in (events.ends if events else (None, None)))
-        self._evidence = EventPair(self._lumas, (first, last), self.coverage, response)
+        self._evidence: EventPair | None = None
+        if events:
+            first, last = (maps.each(region.crop) for maps in events.ends)
+            self._evidence = EventPair(self._lumas, (first, last), self.coverage, response)
         self._search = False
         self._chain: Chain | None = None
 
     def integrate(self) -> Tensor | None:
         """Its `integrated_frames`, if it has events."""
-        if not self._events:
+        if not (self._events and self._evidence):
             return None
-        inner = (self._own(maps, 1) for maps in self._events.apart(TIMES[1:-1]))
+        inner = (maps.each(self.region.crop) for maps in self._events.apart(TIMES[1:-1]))
         return integrated_frames(self._lumas, self._evidence.maps, inner, self.coverage, self._response)
 
     def match(self, integrated: Tensor | None, blurred: bool) -> None:
@@ -75,18 +77,17 @@ class Part:
 
     def tiled(self, times: Sequence[float], maps: EventMaps | None, work: Callable[[Moment], Tensor]) -> Tensor:
         """`maps` cover the whole frames."""
-        time, own = time_tensor(times, self.coverage), self._own(maps, len(times))
+        time = time_tensor(times, self.coverage)
 
         def tile(window: Window) -> Tensor:
-            return work(Moment(self.pair, time, self._evidence.at(own, lateness(time), window), window))
+            if self._evidence and maps:
+                evidence = self._evidence.at(maps.each(self.region.crop), lateness(time), window)
+            else:
+                evidence = Evidence.blank(self._response, lateness(time), window)
+            return work(Moment(self.pair, time, evidence, window))
 
         most_pixels = self._runtime.budget.tile_in(self.coverage.numel()) * _TILE_SHARE
         return tiled(tile, self.coverage.shape, round(most_pixels))
-
-    def _own(self, maps: EventMaps | None, count: int) -> EventMaps:
-        if maps and self._events:
-            return maps.each(self.region.crop)
-        return EventMaps.blank(self.coverage.expand(count, -1, -1, -1))
 
 
 def time_tensor(times: Sequence[float], like: Tensor) -> Tensor:

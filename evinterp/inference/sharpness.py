@@ -4,16 +4,14 @@ Warping between pixels and blending two frames both soften. The least squared er
 networks do not make up for it.
 """
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from evinterp.inference.adjusting import adjusted_by_pair
+from evinterp.inference.finishing import Adjustment
 from evinterp.inference.frame import Frame
-from evinterp.inference.runtime import Runtime
 from evinterp.ops.imaging import enlarge, luma, shrink, smooth, warp
 from evinterp.ops.matching import FLOW_SCALE
 
@@ -28,10 +26,6 @@ class _Keys(NamedTuple):
     powers: Tensor
     flows: Tensor  # to the other frame, in cells
     moving: Tensor  # at full size; 0 in bars and still captions, which lost nothing
-
-
-def even_sharpness(frames: Iterable[Frame], runtime: Runtime) -> Iterator[Frame]:
-    return adjusted_by_pair(frames, runtime, _measure, _sharpened, _is_new)
 
 
 def _is_new(frame: Frame) -> bool:
@@ -66,3 +60,6 @@ def _sharpened(frame: Frame, keys: _Keys) -> Frame:
     gain = (((wanted * power).sqrt() - power) / effect).clamp(0, _MOST_GAIN)
     colour = torch.addcmul(colour, detail.mul_(keys.moving), enlarge(gain, _CELL))
     return replace(frame, picture=frame.picture._replace(colour=colour))
+
+
+EVEN_SHARPNESS = Adjustment(_measure, _sharpened, _is_new)

@@ -72,7 +72,7 @@ class Response(NamedTuple):
         return (luma.clamp(min=0) + self.dark).log()
 
     def luma(self, log: Tensor) -> Tensor:
-        return (log.clamp(max=1).exp() - self.dark).clamp(0, 1)
+        return (log.clamp(max=1).exp_() - self.dark).clamp_(0, 1)
 
 
 class PairFit(NamedTuple):

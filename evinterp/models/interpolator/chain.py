@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from evinterp.models.interpolator.pair import EventPair
+from evinterp.models.interpolator.pair import EventPair, Window
 from evinterp.models.layers import Trunk
 from evinterp.ops.event_maps import EventMaps
 from evinterp.ops.imaging import enlarge, halve, length, pad, pixel_grid, resize, smooth, smooth_widely, squash, warp
@@ -36,7 +36,10 @@ def integrated_frames(
     pair = EventPair((halve(lumas[0]), halve(lumas[1])), (first, last), coverage, response)
     rows = (part.rows(row, row + 1).each(halve) for part in inner for row in range(len(part.level)))
     timed = zip(chain([first], rows, [last]), TIMES, strict=True)
-    return torch.cat([pair.at(maps, coverage.new_full((), time)).estimate for maps, time in timed], 1).mul_(coverage)
+    whole = Window(0, 0, *coverage.shape[2:])
+    return torch.cat([pair.estimate(maps, coverage.new_full((), time), whole)[0] for maps, time in timed], 1).mul_(
+        coverage
+    )
 
 
 class Chain(NamedTuple):

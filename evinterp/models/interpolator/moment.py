@@ -19,7 +19,7 @@ class Moment:
         self.exposure = pair.gain ** (self.lateness - 0.5)  # from balanced luma to the brightness that events show
         self.estimate = pyramid(evidence.estimate.detach())
         self.coverage = pyramid(evidence.coverage)
-        self.counts = {2: halve(evidence.counts)}
+        self.counts = {2: evidence.counts}
         self.timing = {2: halve(evidence.timing)}
         self.misfit = {2: halve(evidence.misfit.abs())}
         for levels in (self.counts, self.timing, self.misfit):

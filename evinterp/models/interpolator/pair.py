@@ -152,10 +152,17 @@ class Evidence:
     coverage: Tensor
     response: Response
     estimate: Tensor  # the luma predicted by adding up events from each frame, mixed by `share`
-    counts: Tensor  # log change by positive and by negative events, to frame 0 and then to frame 1
+    counts: Tensor  # at half size, log change by positive and by negative events, to frame 0 and then to frame 1
     timing: Tensor  # EventMaps.latest and .coming
     share: Tensor  # how much of the pair's change has happened
     misfit: Tensor  # by how much integration from frame 0 misses frame 1, in luma
+
+    @classmethod
+    def blank(cls, response: Response, lateness: Tensor, window: Window) -> "Evidence":
+        """For moments without events."""
+        zeros = lateness.new_zeros(len(lateness), 2, window.height, window.width)
+        nothing, counts = zeros[:, :1], zeros.new_zeros(len(zeros), 4, window.height // 2, window.width // 2)
+        return cls(nothing[:1], response, nothing, counts, zeros, lateness, nothing[:1])
 
 
 class EventPair:
@@ -177,22 +184,33 @@ class EventPair:
         )
         brightness = (lumas[0] + lumas[1]) / 2 + self.response.dark
         self.misfit = ((self.origins[1] - self.origins[0]) * brightness * coverage).detach()
+        self._fired = [each.positive + each.negative for each in maps]
+
+    @cached_property
+    def _counts(self) -> Tensor:
+        return torch.cat([_halved_counts(each) for each in self.maps], 1)
+
+    def estimate(self, maps: EventMaps, lateness: Tensor, window: Window) -> tuple[Tensor, Tensor]:
+        """`Evidence.estimate` and `.share` for the moment of `maps`, which cover `window`."""
+        change, fired = self.response.change(maps), maps.positive + maps.negative
+        first, second = (self.response.luma(window.crop(origin) + change) for origin in self.origins)
+        before, after = ((fired - window.crop(each)).abs_() for each in self._fired)
+        unit = 0.6 / self.response.threshold.clamp(min=1e-6)  # with fewer events than this, time decides
+        share = (before + unit * lateness).div_(after.add_(before).add_(unit))
+        return torch.lerp(first, second, share), share
 
     def at(self, maps: EventMaps, lateness: Tensor, window: Window | None = None) -> Evidence:
         """The evidence for the moment of `maps`; `lateness` is the weight that time gives frame 1."""
+        window = window or Window(0, 0, *self.coverage.shape[2:])
+        maps = maps.each(window.crop)
+        estimate, share = self.estimate(maps, lateness, window)
+        counts = (_halved_counts(maps).repeat(1, 2, 1, 1) - window.crop(self._counts, 2)).abs_()
+        coverage, misfit, response = window.crop(self.coverage), window.crop(self.misfit), self.response
+        return Evidence(coverage, response, estimate, counts.mul_(response.threshold), maps.timing(), share, misfit)
 
-        def crop(image: Tensor) -> Tensor:
-            return window.crop(image) if window else image
 
-        maps, coverage = maps.each(crop), crop(self.coverage)
-        change = self.response.change(maps)
-        first, second = (self.response.luma(crop(origin) + change) for origin in self.origins)
-        differences = [maps[polarity] - crop(key[polarity]) for key in self.maps for polarity in (0, 1)]
-        counts = torch.cat(differences, 1).abs_().mul_(self.response.threshold)
-        before, after = counts[:, 0:1] + counts[:, 1:2], counts[:, 2:3] + counts[:, 3:4]
-        share = (before + 0.6 * lateness) / (before + after).add_(0.6)
-        estimate = torch.lerp(first, second, share)
-        return Evidence(coverage, self.response, estimate, counts, maps.timing(), share, crop(self.misfit))
+def _halved_counts(maps: EventMaps) -> Tensor:
+    return torch.cat([halve(maps.positive), halve(maps.negative)], 1)
 
 
 def lateness(time: Tensor) -> Tensor:
