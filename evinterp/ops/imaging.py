@@ -21,7 +21,7 @@ def halve(image: Tensor) -> Tensor:
     """The mean of each 2x2 block. Two strided sums are several times quicker than pooling on a CPU."""
     height, width = image.shape[-2] // 2, image.shape[-1] // 2
     if native.suits(image):
-        return native.resize(image[..., : 2 * height, : 2 * width], (height, width))
+        return native.halve(image[..., : 2 * height, : 2 * width])
     rows = image[..., 0:-1:2, :] + image[..., 1::2, :]
     return (rows[..., 0:-1:2] + rows[..., 1::2]).mul_(0.25)
 

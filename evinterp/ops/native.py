@@ -37,6 +37,13 @@ def resize(image: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tens
     return _by_plane(image, size, lambda _, plane, output: cv2.resize(plane, size[::-1], output, 0, 0, MODES[mode]))
 
 
+def halve(image: Tensor) -> Tensor:
+    """No block spans two planes, so planes that follow each other in memory take one call, as one tall image."""
+    batch, channels, height, width = image.shape
+    tall = image.view(1, 1, -1, width) if image.is_contiguous() else image
+    return resize(tall, (tall.shape[2] // 2, width // 2)).view(batch, channels, height // 2, width // 2)
+
+
 def smooth(image: Tensor) -> Tensor:
     size, border = (image.shape[2], image.shape[3]), cv2.BORDER_REPLICATE
     return _by_plane(image, size, lambda _, plane, output: cv2.GaussianBlur(plane, (3, 3), 0, output, 0, border))

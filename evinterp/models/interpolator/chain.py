@@ -103,9 +103,7 @@ class ChainTracer(nn.Module):
                 return (shifts @ logits.softmax(1).flatten(2)).unflatten(2, logits.shape[2:])
 
         def cost(top: int, left: int) -> Tensor:
-            """As one tall image, all the times take one call."""
-            errors = (padded[..., top : top + height, left : left + width] - own).abs_()
-            return halve(errors.view(1, 1, -1, width)).view(-1, 1, height // 2, width // 2)
+            return halve((padded[..., top : top + height, left : left + width] - own).abs_())
 
         costs = torch.cat([cost(top, left) for top in range(side) for left in range(side)], 1)
         least = costs.amin(1, keepdim=True)

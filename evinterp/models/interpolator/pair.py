@@ -195,7 +195,7 @@ class EventPair:
         change, fired = self.response.change(maps), maps.positive + maps.negative
         first, second = (self.response.luma(window.crop(origin) + change) for origin in self.origins)
         before, after = ((fired - window.crop(each)).abs_() for each in self._fired)
-        unit = 0.6 / self.response.threshold.clamp(min=1e-6)  # with fewer events than this, time decides
+        unit = 0.6 / self.response.threshold  # with fewer events than this, time decides
         share = (before + unit * lateness).div_(after.add_(before).add_(unit))
         return torch.lerp(first, second, share), share
 
