@@ -21,6 +21,7 @@ from evinterp.models.interpolator.pair import Window
 from evinterp.ops.matching import FLOW_SCALE
 
 MEMORY_RATIO = 3  # restoring a pixel takes about this much more memory than interpolating one
+_LARGEST_WHOLE = 1.3  # in tiles; a CPU then restores 720p whole, where two tiles would overlap by a fifth
 
 
 def restore(
@@ -38,7 +39,10 @@ def restore(
 def _restore(exposures: Exposures, network: Deblurrer, runtime: Runtime, knots: bool, around: Neighbourhood) -> Frame:
     around = around._replace(frame=with_colour(around.frame))
     frame, most_pixels = around.frame, runtime.budget.tile // MEMORY_RATIO
-    if around.response and runtime.budget.is_large(frame.picture.colour[0, 0].numel()):
+    pixels = frame.picture.colour[0, 0].numel()
+    if pixels <= _LARGEST_WHOLE * most_pixels:
+        most_pixels = max(most_pixels, pixels)
+    elif around.response and runtime.budget.is_large(pixels):
         most_pixels = most_pixels * 2 // 3  # the events' frames take the rest
     length_us, gap_after = float(exposures.lengths_us[frame.index]), exposures.gap_after(frame.index)
     if not length_us:
