@@ -34,7 +34,7 @@ class _Tolerance(NamedTuple):
 
 
 # A lone knot lies where errors are largest, which flatters the other times, so it is held to less.
-_ONE_BY_EVENTS, _FEW_BY_EVENTS = _Tolerance(0.1, 0.02), _Tolerance(0.15, 0.06)
+_ONE_BY_EVENTS, _FEW_BY_EVENTS = _Tolerance(0.1, 0.01), _Tolerance(0.15, 0.06)
 _ONE_BY_SOURCES, _ONE_IF_BLURRED = _Tolerance(0.1, 0.03), _Tolerance(0.35, 0.06)
 _FEW_BY_WARPS = _Tolerance(0.15, 0.15)  # this test spans two knots, and overstates the drift
 
