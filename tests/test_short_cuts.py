@@ -1,5 +1,6 @@
 """The work that the interpolator leaves out, and that the pictures do not miss it."""
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -15,7 +16,7 @@ from evinterp.ops.mosaic import Mosaic
 from tests.conftest import psnr
 from tests.lights import film
 from tests.lights import wall as grey_wall
-from tests.test_subjects import wall, with_ball
+from tests.test_subjects import WALL, overlap, redness, wall, with_ball
 
 
 def slowed(frames, factor):
@@ -35,16 +36,71 @@ def found(monkeypatch):
     return times
 
 
-def test_a_steady_pan_takes_three_knots_at_any_factor(found):
+@pytest.fixture
+def matched(monkeypatch):
+    """The size of each part that the matcher ran on."""
+    sizes, prepare = [], Interpolator.prepare
+
+    def noted(network, pair, *others):
+        sizes.append(tuple(pair.keys[0].image.shape[2:]))
+        return prepare(network, pair, *others)
+
+    monkeypatch.setattr(Interpolator, "prepare", noted)
+    return sizes
+
+
+def soft_wall(x=0):
+    return cv2.GaussianBlur(WALL, (0, 0), 2)[:256, x : x + 384].copy()
+
+
+def test_a_steady_pan_takes_one_knot_and_no_matcher_at_any_factor(found, matched):
     frames = slowed([wall(0), wall(16)], 16)
-    assert sorted(found) == knots.FEW
+    assert found == knots.ONE and not matched
     assert min(psnr([frames[step][:, 16:-16]], [wall(step)[:, 16:-16]]) for step in range(1, 16)) > 40
 
 
 def test_events_add_knots_where_the_motion_is_not_steady(found):
     path = film(lambda time: grey_wall(6 * time + 2 * np.sin(4 * np.pi * time)), frames=2)
     list(evinterp.slowmo_frames(path, factor=16))
-    assert sorted(found) == knots.MANY
+    assert sorted(set(found)) == knots.MANY
+
+
+def test_events_that_the_frames_explain_are_not_searched(found, monkeypatch):
+    monkeypatch.setattr(Interpolator, "follow", lambda *_: pytest.fail("the chain ran"))
+    frames = list(evinterp.slowmo_frames(film(lambda time: grey_wall(4 * time), frames=2), factor=8, grain=False))
+    assert len(frames) == 16 and found == knots.ONE
+
+
+def test_a_fast_subject_adds_knots(found):
+    slowed([with_ball(wall(5 * time), 60 + 60 * time, 70, 12) for time in (0, 1)], 8)
+    assert set(knots.FEW) <= set(found)
+
+
+def test_a_pan_has_layers_only_around_its_subject_and_shows_no_seam(matched, monkeypatch):
+    def scene(time):
+        return with_ball(soft_wall(round(8 * time)), 80 + 40 * time, 70)
+
+    part = slowed([scene(0), scene(1)], 2)[1]
+    monkeypatch.setattr(pairs, "unexplained_region", lambda *_: Window(0, 0, 256, 384))
+    whole = slowed([scene(0), scene(1)], 2)[1]
+    assert np.prod(matched[0]) < 0.4 * np.prod(matched[1]) and overlap(part, scene(0.5)) > 0.8
+    away = ~cv2.dilate(np.uint8(redness(scene(0)) | redness(scene(1))), np.ones((41, 41))).astype(bool)
+    assert np.abs(part.astype(int) - whole)[:, 8:-8][away[:, 8:-8]].max() < 12
+
+
+@pytest.mark.parametrize(
+    "backdrop, colour, radius",
+    [
+        pytest.param(lambda x: soft_wall(x) // 8, (45, 45, 45), 6, id="at night"),
+        pytest.param(lambda x: soft_wall(x) // 8 + 120, (165, 165, 165), 6, id="in fog"),
+        pytest.param(
+            lambda x: np.vstack([np.full((160, 384, 3), 200, "u1"), soft_wall(x)[160:]]), (165,) * 3, 3, id="sky"
+        ),
+    ],
+)
+def test_a_faint_subject_reaches_the_matcher(backdrop, colour, radius, matched):
+    slowed([cv2.circle(backdrop(6 * time), (100 + 50 * time, 70), radius, colour, -1) for time in (0, 1)], 2)
+    assert matched
 
 
 def test_an_instant_is_the_same_at_any_factor():

@@ -9,8 +9,9 @@ from evinterp.models.interpolator.pair import Pair, Window
 from evinterp.ops.imaging import enlarge, halve, inside, length, sample, shrink, smooth, smooth_widely, targets, warp
 from evinterp.ops.matching import FLOW_SCALE
 
-# Over about 12 pixels of a bright picture. It lies just above what fine texture and a sensor's noise leave.
-_SLIGHT_ERROR = 0.1
+# Errors are over about 12 pixels. The first lies just above what fine texture and a sensor's noise leave. The second
+# holds where all around matches well, as for a bird in the sky.
+_SLIGHT_ERROR, _SLIGHT_ERROR_ALONE = 0.1, 0.04
 _USUAL_CONTRAST = 0.15  # the luma's standard deviation
 _LARGEST_SHARE = 0.7  # of the pair; above it, finding the rest's motion apart costs more than it saves
 
@@ -22,17 +23,17 @@ def unexplained_region(pair: Pair, integrated: Tensor | None, coverage: Tensor, 
         error = torch.maximum(error, _event_error(pair, integrated, coverage))
     # What is near the region's edge must stay within it in both frames.
     travel = torch.maximum(*(length(key.inward) for key in pair.keys)).max()
-    return enclosing(error > _SLIGHT_ERROR, frame_pixels, _LARGEST_SHARE, round(float(travel)))
+    return enclosing(error > 1, frame_pixels, _LARGEST_SHARE, round(float(travel)))
 
 
 def needs_event_search(pair: Pair, integrated: Tensor, coverage: Tensor) -> bool:
-    return bool(_event_error(pair, integrated, coverage).max() > _SLIGHT_ERROR)
+    return bool(_event_error(pair, integrated, coverage).max() > 1)
 
 
 def _flow_error(pair: Pair, side: int) -> Tensor:
     flow = pair.keys[side].inward
     difference = pair.colours[side] - warp(pair.colours[1 - side], enlarge(flow / 2, 2))
-    return smooth(halve(difference).abs_().amax(1, keepdim=True) * _in_view(flow)) / _contrast(pair, side)
+    return _against_tolerance(smooth(halve(difference).abs_().amax(1, keepdim=True) * _in_view(flow)), pair, side)
 
 
 def _event_error(pair: Pair, integrated: Tensor, coverage: Tensor) -> Tensor:
@@ -49,7 +50,7 @@ def _event_error(pair: Pair, integrated: Tensor, coverage: Tensor) -> Tensor:
         for way in straight, straight - bend:
             seen, covered = sample(estimates, targets(way), "zeros").split(1, 1)
             errors.append(smooth((seen - own * covered).mul_(visible)).abs_())
-        worst.append(torch.minimum(*errors).amax(0, keepdim=True) / _contrast(pair, side))
+        worst.append(_against_tolerance(torch.minimum(*errors).amax(0, keepdim=True), pair, side))
     return torch.maximum(*worst)
 
 
@@ -57,7 +58,8 @@ def _in_view(flow: Tensor) -> Tensor:
     return inside(targets(flow / FLOW_SCALE), flow.shape)
 
 
-def _contrast(pair: Pair, side: int) -> Tensor:
-    """Below 1 in shadows and in dull pictures, where a subject stands out by less."""
+def _against_tolerance(error: Tensor, pair: Pair, side: int) -> Tensor:
+    """Above 1 where an error counts. In shadows and in dull pictures, a subject stands out by less."""
     grey = pair.balanced_lumas[side][FLOW_SCALE]
-    return torch.minimum(smooth_widely(grey, 4).mul_(2).add_(0.3), grey.std() / _USUAL_CONTRAST).clamp_(0.2, 1)
+    contrast = torch.minimum(smooth_widely(grey, 4).mul_(2).add_(0.3), grey.std() / _USUAL_CONTRAST).clamp_(0.2, 1)
+    return error / torch.minimum(_SLIGHT_ERROR * contrast, smooth_widely(error, 8).mul_(8).add_(_SLIGHT_ERROR_ALONE))
