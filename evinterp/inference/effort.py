@@ -11,7 +11,7 @@ from evinterp.ops.matching import FLOW_SCALE
 
 # Errors are over about 12 pixels. The first lies just above what fine texture and a sensor's noise leave. The second
 # holds where all around matches well, as for a bird in the sky.
-_SLIGHT_ERROR, _SLIGHT_ERROR_ALONE = 0.1, 0.04
+_SLIGHT_ERROR, _SLIGHT_ERROR_ALONE = 0.1, 0.025
 _USUAL_CONTRAST = 0.15  # the luma's standard deviation
 _LARGEST_SHARE = 0.7  # of the pair; above it, finding the rest's motion apart costs more than it saves
 

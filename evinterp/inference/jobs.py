@@ -140,7 +140,7 @@ class Job:
 
     def images(self, wanted: slice = slice(None)) -> Iterator[np.ndarray]:
         """Any stretch of the output has the frames that the whole has there."""
-        pixels, adjustments = math.prod(self.recording.frames.size), [EVEN_SHARPNESS, ADD_GRAIN] if self.grain else []
+        pixels, adjustments = math.prod(self.recording.frames.size), (EVEN_SHARPNESS, ADD_GRAIN) if self.grain else ()
 
         def shown() -> Iterator[tuple[np.ndarray, Tally]]:
             for run in self.schedule.positions.runs(self.schedule.part[wanted], LONGEST_STEP):

@@ -46,11 +46,11 @@ def switches(network):
         "with one shared estimator": patch.dict(network.event_flows[0]._modules, trunk=network.event_flows[1].trunk),
         "without the estimators": changed(EventFlow, "forward", lambda change, *_: change * 0),
         "without the residual flow": changed(Refiner, "forward", lambda own, _, __, flows, ___: (flows, own[1])),
-        "without the matcher and all that needs it": patch.object(Interpolator, "match", lambda *_: None),
+        "without the matcher and the layers": patch.object(Interpolator, "match", lambda *_: None),
         "without the chain": changed(layering, "_chained", ruled_out),
         "without the event search": changed(layering, "_searched", ruled_out),
         "without the event lock": patch.object(EventLock, "forward", lambda _, __, flows, ___: flows),
-        "without the edges": patch.object(EdgeSettler, "forward", lambda *inputs: Settled(inputs[-1], torch.zeros(()))),
+        "without the edges": patch.object(EdgeSettler, "forward", lambda *inputs: Settled(inputs[-2], torch.zeros(()))),
         "without recolouring": patch.object(synthesis, "recolouring", lambda *_: 0),
     }
 
