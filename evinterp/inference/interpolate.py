@@ -152,9 +152,8 @@ class Interpolation:
         blurred = all(key.restoration and key.restoration.length_us > _LONG_EXPOSURE * apart_us for key in (start, end))
         events = PairEvents(span, times, self.runtime) if span else None
         beyond = self.extrapolate and (start.index == 0 or end.index == len(self.recording.frames) - 1)
-        return PreparedPair(
-            self.network, self.runtime, sides, times, events, 0 if start.restoration else apart_us, beyond, blurred
-        )
+        adapt_us = 0 if start.restoration else apart_us
+        return PreparedPair(self.network, self.runtime, sides, times, events, adapt_us, beyond, blurred)
 
     def _times_in_gap(self, start: Frame, end: Frame, positions: Sequence[float]) -> dict[float, float]:
         """From the end of one exposure, at 0, to the start of the next, at 1."""

@@ -47,10 +47,11 @@ class Knots:
     ) -> None:
         self._pair, self._found = pair, dict[float, Motion]()
         self._carried: dict[float, Motion] = {}
-        for self._times in ONE, FEW, MANY:
-            if self._times == MANY or set(times) <= set(self._times):
+        for knots in ONE, FEW, MANY:
+            self._times = knots
+            if knots == MANY or set(times) <= set(knots):
                 break
-            self._add(self._times, find)
+            self._add(knots, find)
             checked = {time: self.at(time) for time in (FEW if integrated is None else MANY)}
             if self._sources_agree(checked, blurred) if integrated is None else self._events_agree(checked, integrated):
                 self._carried = {time: checked[time] for time in checked.keys() & times}
