@@ -44,8 +44,8 @@ class EventRecord(NamedTuple):
     @classmethod
     def of(cls, exposure: Exposure, trajectory: Tensor, colour: Layer, response: Response, most_pixels: int) -> Self:
         def draw(window: Window) -> Tensor:
-            assert colour.corrections is not None
-            restored = window.crop(colour.sharp), window.crop(colour.corrections).float()
+            corrections = None if colour.corrections is None else window.crop(colour.corrections).float()
+            restored = window.crop(colour.sharp), corrections
             return misfits(exposure.crop(*window), window.crop(trajectory, FLOW_SCALE), *restored).half()
 
         middle, errors = exposure.latents[:, INSTANTS // 2, None].clone(), tiled(draw, colour.sharp.shape, most_pixels)

@@ -58,8 +58,10 @@ def _restore(exposures: Exposures, network: Deblurrer, runtime: Runtime, knots: 
     sharp, trajectory = _middle(network, colour, trajectory, most_pixels)
     instants = None
     if knots:
-        # Without events, the knots add little to a frame that can also be drawn from a pair.
-        paired = frame.backward and frame.forward and not around.response
+        # The knots add little to a frame that lies between two pairs, unless only the frame has events.
+        paired = bool(frame.backward and frame.forward)
+        if paired and around.response:
+            paired = all(exposures.recording.has_events_between(end - 1, end) for end in (frame.index, frame.index + 1))
         layer = partial(_layer, None if paired else network, trajectory, most_pixels)
         own = layer(colour, sharp)
         cover = (layer(alpha, opacity), alpha.blurry) if alpha and opacity is not None else None

@@ -48,13 +48,15 @@ def draw_instant(sharp: Tensor, trajectory: Tensor, corrections: Tensor | None, 
     return image
 
 
-def misfits(exposure: Exposure, trajectory: Tensor, sharp: Tensor, corrections: Tensor) -> Tensor:
+def misfits(exposure: Exposure, trajectory: Tensor, sharp: Tensor, corrections: Tensor | None) -> Tensor:
     """Four planes: the recorded luma less the mean of the restored instants; how much of that linear light
     would explain; the events' middle less the restored one; and the recorded grain.
     """
     recorded, middle = luma(exposure.blurry), luma(sharp)
     with torch.autocast(sharp.device.type, enabled=False):
         plain, light = SteppedBlur(trajectory, 1)(torch.cat([middle, middle.square()], 1)).split(1, 1)
-    added = (corrections[:, 1:3].sum(1, keepdim=True) + corrections.sum(1, keepdim=True)) / 8  # the trapezoid rule
+    unexplained = recorded - plain
+    if corrections is not None:  # their mean, by the trapezoid rule
+        unexplained = unexplained - (corrections[:, 1:3].sum(1, keepdim=True) + corrections.sum(1, keepdim=True)) / 8
     offset = (exposure.latents[:, INSTANTS // 2, None] - middle) * exposure.coverage
-    return torch.cat([recorded - plain - added, light.sqrt() - plain, offset, recorded - smooth(recorded)], 1)
+    return torch.cat([unexplained, light.sqrt() - plain, offset, recorded - smooth(recorded)], 1)
