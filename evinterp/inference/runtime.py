@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import count
 from typing import ParamSpec, TypeVar
 
 import torch
@@ -20,6 +21,7 @@ Output = TypeVar("Output")
 MOST_WORKERS = 8  # more would mostly wait for the interpreter's lock
 _PIXELS_AT_ONCE = 4_000_000  # more frames at once than fit in this would cost too much memory
 _HEAVY_PIXELS_AHEAD = 2_000_000
+_HEAVY_ITEMS_PER_RELEASE = 16  # regions of ever new sizes leave holes in the heap, which would add up over a clip
 _OUTPUT_PIXELS_AHEAD, _MOST_OUTPUTS_AHEAD = 50_000_000, 64  # about what an encoder holds when a segment ends
 
 
@@ -53,8 +55,12 @@ class Runtime:
         workers = _worker_count(cores, pixels) if self.device.type == "cpu" else 1
         ahead = min(workers, _HEAVY_PIXELS_AHEAD // pixels) if heavy else workers
 
+        begun = count(1)
+
         def run(item: Input) -> Output:
-            if not ahead or self.budget.is_large(pixels):  # what the last item freed is too scattered to serve this one
+            is_due = heavy and next(begun) % _HEAVY_ITEMS_PER_RELEASE == 0
+            # What one large item freed is too scattered to serve the next.
+            if is_due or not ahead or self.budget.is_large(pixels):
                 release_freed_memory()
             return self.run(work, item)
 
@@ -72,7 +78,7 @@ class Runtime:
 def _worker_count(cores: int, pixels: int) -> int:
     """Workers get equal shares of the cores, so that a result does not depend on which one made it."""
     most = max(min(cores, MOST_WORKERS, _PIXELS_AT_ONCE // pixels), 1)
-    return max(range(most // 2 + 1, most + 1), key=lambda count: (cores // count * count, count))
+    return max(range(most // 2 + 1, most + 1), key=lambda workers: (cores // workers * workers, workers))
 
 
 @cache
