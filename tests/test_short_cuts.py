@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import evinterp
-from evinterp.inference import knots, pairs
+from evinterp.inference import effort, knots, pairs
 from evinterp.inference.still import moving_region
 from evinterp.models.interpolator.motion import Motion, carried
 from evinterp.models.interpolator.network import Interpolator
@@ -66,6 +66,7 @@ def test_events_add_knots_where_the_motion_is_not_steady(found):
 
 
 def test_events_that_the_frames_explain_are_not_searched(found, monkeypatch):
+    monkeypatch.setattr(effort, "SMALL_FRAME", 0)
     monkeypatch.setattr(Interpolator, "follow", lambda *_: pytest.fail("the chain ran"))
     frames = list(evinterp.slowmo_frames(film(lambda time: grey_wall(4 * time), frames=2), factor=8, grain=False))
     assert len(frames) == 16 and found == knots.ONE

@@ -12,12 +12,15 @@ from evinterp.ops.matching import FLOW_SCALE
 # Errors are over about 12 pixels. The first lies just above what fine texture and a sensor's noise leave. The second
 # holds where all around matches well, as for a bird in the sky.
 _SLIGHT_ERROR, _SLIGHT_ERROR_ALONE = 0.1, 0.025
+SMALL_FRAME = 50_000  # pixels; with events, the checks miss too much in these, and would save little time
 _USUAL_CONTRAST = 0.15  # the luma's standard deviation
 _LARGEST_SHARE = 0.7  # of the pair; above it, finding the rest's motion apart costs more than it saves
 
 
 def unexplained_region(pair: Pair, integrated: Tensor | None, coverage: Tensor, frame_pixels: int) -> Window | None:
     """Around all that DIS fails to explain in the frames or the events, such as a lost subject or covered ground."""
+    if integrated is not None and frame_pixels <= SMALL_FRAME:
+        return Window(0, 0, *coverage.shape[2:])
     error = torch.maximum(_flow_error(pair, 0), _flow_error(pair, 1))
     if integrated is not None:
         error = torch.maximum(error, _event_error(pair, integrated, coverage))
@@ -26,8 +29,8 @@ def unexplained_region(pair: Pair, integrated: Tensor | None, coverage: Tensor, 
     return enclosing(error > 1, frame_pixels, _LARGEST_SHARE, round(float(travel)))
 
 
-def needs_event_search(pair: Pair, integrated: Tensor, coverage: Tensor) -> bool:
-    return bool(_event_error(pair, integrated, coverage).max() > 1)
+def needs_event_search(pair: Pair, integrated: Tensor, coverage: Tensor, frame_pixels: int) -> bool:
+    return frame_pixels <= SMALL_FRAME or bool(_event_error(pair, integrated, coverage).max() > 1)
 
 
 def _flow_error(pair: Pair, side: int) -> Tensor:

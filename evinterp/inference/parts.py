@@ -59,7 +59,7 @@ class Part:
         """Finds the layers and, where the events show more than those do, the chain."""
         most = _MOST_MATCHED_IF_BLURRED if blurred else _MOST_MATCHED_WITH_EVENTS if self._events else MOST_SEARCHED
         self._network.prepare(self.pair, self._shrinkage(most))
-        if integrated is not None and needs_event_search(self.pair, integrated, self.coverage):
+        if integrated is not None and needs_event_search(self.pair, integrated, self.coverage, self.frame_pixels):
             whole, self._search = Window(0, 0, *self.region[2:]), True
             self._chain = self._network.follow(self.pair, integrated, whole, self._shrinkage(_MOST_CHAINED))
 
