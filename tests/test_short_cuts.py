@@ -6,14 +6,19 @@ import pytest
 import torch
 
 import evinterp
-from evinterp.inference import effort, knots, pairs
-from evinterp.inference.still import moving_region
+from evinterp.api.simulate import START_US, watch
+from evinterp.events.writers import Shot
+from evinterp.inference import effort, knots, pairs, restore
+from evinterp.inference.still import blurred_region, moving_region
+from evinterp.media import Events
 from evinterp.models.interpolator.motion import Motion, carried
 from evinterp.models.interpolator.network import Interpolator
 from evinterp.models.interpolator.pair import Window
 from evinterp.ops.imaging import smooth
 from evinterp.ops.mosaic import Mosaic
-from tests.conftest import psnr
+from evinterp.simulation.rng import Rng
+from evinterp.simulation.sensor import SensorSettings
+from tests.conftest import CPU, psnr
 from tests.lights import film
 from tests.lights import wall as grey_wall
 from tests.test_subjects import WALL, overlap, redness, wall, with_ball
@@ -128,6 +133,44 @@ def test_a_still_camera_draws_only_around_what_moves(monkeypatch):
     monkeypatch.setattr(pairs, "moving_region", lambda *_: Window(0, 0, 144, 256))
     assert regions == [Window(0, 0, 96, 128)] and psnr([part], [slowed(frames, 2)[1]]) > 42
     assert np.array_equal(part[:, 128:], frames[0][:, 128:])
+
+
+def test_a_still_camera_restores_only_around_what_is_blurred(monkeypatch):
+    def scene(time):
+        image, x = soft_wall(), round(40 + 10 * time)
+        image[40:100, x : x + 60] = WALL[100:160, 200:260]
+        return image
+
+    frames = [np.mean([scene(time + step / 9) for step in range(-4, 5)], 0).round().astype("u1") for time in range(3)]
+    regions = []
+    monkeypatch.setattr(
+        restore, "blurred_region", lambda *inputs: regions.append(blurred_region(*inputs)) or regions[-1]
+    )
+    part = list(evinterp.deblur_frames(frames, shutter=360, grain=False))[1]
+    monkeypatch.setattr(restore, "blurred_region", lambda *_: Window(0, 0, 256, 384))
+    whole = list(evinterp.deblur_frames(frames, shutter=360, grain=False))[1]
+    assert max(region.height * region.width for region in regions) < 0.6 * 256 * 384
+    assert psnr([part], [whole]) > 45 and psnr([part], [scene(1)]) > psnr([frames[1]], [scene(1)]) + 0.5
+
+
+@pytest.mark.parametrize("swerve", [0.5, 1.5])
+def test_a_pan_slightly_off_its_straight_path_loses_nothing_to_the_checks(swerve, monkeypatch):
+    def scene(time):
+        shift = 10 + 7 * time + swerve * np.sin(np.pi * time)
+        return cv2.warpAffine(WALL, np.float32([[1, 0, -shift], [0, 1, 0]]), (346, 260), flags=cv2.INTER_CUBIC)
+
+    def score():
+        frames = evinterp.slowmo_frames(
+            [scene(0), scene(1)], events, timestamps=stamps, factor=2, grain=False, align=False
+        )
+        return psnr([list(frames)[1]], [scene(0.5)])
+
+    shots = (Shot(START_US + 2500 * step, 0, scene(step / 16)) for step in range(-4, 21))
+    seen = Events.join([each for each in watch(shots, SensorSettings(), Rng(0, CPU)) if isinstance(each, Events)])
+    events, stamps = {name: getattr(seen, name) for name in "txyp"}, [START_US, START_US + 40_000]
+    checked = score()
+    monkeypatch.setattr(effort, "SMALL_FRAME", 346 * 260 * 2)
+    assert checked > score() - 0.1
 
 
 def test_equal_frames_need_no_network(found):

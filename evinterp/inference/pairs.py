@@ -63,7 +63,7 @@ class _Layer:
         if hard:
             matched = self._whole
             if hard != whole:
-                matched = part(hard._replace(top=region.top + hard.top, left=region.left + hard.left))
+                matched = part(hard.placed_in(region))
                 self._detail = hard, matched
             matched.match(None if integrated is None else hard.crop(integrated, 2), blurred)
             nowhere = torch.zeros_like(pair.lumas[0][FLOW_SCALE])

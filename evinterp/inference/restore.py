@@ -13,7 +13,9 @@ from evinterp.inference.exposures import Exposures, Neighbourhood
 from evinterp.inference.frame import Frame, Picture, Restoration
 from evinterp.inference.instants import EventRecord, Instants, Layer, settled
 from evinterp.inference.pixels import with_colour
+from evinterp.inference.regions import pasted
 from evinterp.inference.runtime import Runtime
+from evinterp.inference.still import blurred_region
 from evinterp.inference.tiles import tiled
 from evinterp.models.deblurrer.exposure import Exposure
 from evinterp.models.deblurrer.network import Deblurrer
@@ -73,14 +75,22 @@ def _restore(exposures: Exposures, network: Deblurrer, runtime: Runtime, knots: 
 
 def _middle(network: Deblurrer, exposure: Exposure, trajectory: Tensor, most_pixels: int) -> tuple[Tensor, Tensor]:
     """The sharp frame, and the trajectory as restoring corrected it."""
+    region = blurred_region(exposure, trajectory)
+    if region is None:
+        return exposure.blurry, trajectory
 
-    def draw(window: Window) -> Tensor:
+    def draw(tile: Window) -> Tensor:
+        window = tile.placed_in(region)
         image, corrected, *_ = network(exposure.crop(*window), window.crop(trajectory, FLOW_SCALE))
         # The trajectory's 8 planes at quarter size travel as one at full size.
         return torch.cat([image, F.pixel_shuffle(corrected.flatten(1, 2).repeat(1, 2, 1, 1), FLOW_SCALE)], 1)
 
-    both = tiled(draw, exposure.blurry.shape, most_pixels)
-    return both[:, :-1].clamp(0, 1), F.pixel_unshuffle(both[:, -1:], FLOW_SCALE)[:, :8].reshape_as(trajectory)
+    both = tiled(draw, torch.Size(region[2:]), most_pixels)
+    sharp, corrected = both[:, :-1].clamp(0, 1), F.pixel_unshuffle(both[:, -1:], FLOW_SCALE)[:, :8]
+    if sharp.shape != exposure.blurry.shape:
+        sharp = pasted(sharp, region, exposure.blurry.clone())
+        corrected = pasted(corrected, region, trajectory.flatten(1, 2).clone(), FLOW_SCALE)
+    return sharp, corrected.reshape_as(trajectory)
 
 
 def _layer(network: Deblurrer | None, trajectory: Tensor, most_pixels: int, exposure: Exposure, sharp: Tensor) -> Layer:

@@ -30,6 +30,10 @@ class Window(NamedTuple):
     def origin(self, scale: int) -> tuple[int, int]:
         return self.top // scale, self.left // scale
 
+    def placed_in(self, region: "Window") -> "Window":
+        """For a window that counts from a region's corner: the same one, counted from the frame's."""
+        return self._replace(top=self.top + region.top, left=self.left + region.left)
+
     def crop(self, image: Tensor, scale: int = 1) -> Tensor:
         top, left = self.origin(scale)
         return image[..., top : top + self.height // scale, left : left + self.width // scale]
