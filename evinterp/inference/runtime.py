@@ -21,7 +21,8 @@ Output = TypeVar("Output")
 MOST_WORKERS = 8  # more would mostly wait for the interpreter's lock
 _PIXELS_AT_ONCE = 4_000_000  # more frames at once than fit in this would cost too much memory
 _HEAVY_PIXELS_AHEAD = 2_000_000
-_HEAVY_ITEMS_PER_RELEASE = 16  # regions of ever new sizes leave holes in the heap, which would add up over a clip
+# Regions of ever new sizes leave holes in the heap, which would add up over a clip.
+_ITEMS_PER_RELEASE, _HEAVY_ITEMS_PER_RELEASE = 128, 16
 _OUTPUT_PIXELS_AHEAD, _MOST_OUTPUTS_AHEAD = 50_000_000, 64  # about what an encoder holds when a segment ends
 
 
@@ -58,7 +59,7 @@ class Runtime:
         begun = count(1)
 
         def run(item: Input) -> Output:
-            is_due = heavy and next(begun) % _HEAVY_ITEMS_PER_RELEASE == 0
+            is_due = next(begun) % (_HEAVY_ITEMS_PER_RELEASE if heavy else _ITEMS_PER_RELEASE) == 0
             # What one large item freed is too scattered to serve the next.
             if is_due or not ahead or self.budget.is_large(pixels):
                 release_freed_memory()
