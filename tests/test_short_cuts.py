@@ -11,11 +11,14 @@ from evinterp.events.writers import Shot
 from evinterp.inference import effort, knots, pairs, restore
 from evinterp.inference.still import blurred_region, moving_region
 from evinterp.media import Events
+from evinterp.models.interpolator import edges
+from evinterp.models.interpolator.moment import Moment
 from evinterp.models.interpolator.motion import Motion, carried
 from evinterp.models.interpolator.network import Interpolator
-from evinterp.models.interpolator.pair import Window
-from evinterp.ops.imaging import smooth
+from evinterp.models.interpolator.pair import Evidence, Pair, Window
+from evinterp.ops.imaging import luma, smooth
 from evinterp.ops.mosaic import Mosaic
+from evinterp.ops.response import NO_RESPONSE, Response
 from evinterp.simulation.rng import Rng
 from evinterp.simulation.sensor import SensorSettings
 from tests.conftest import CPU, psnr
@@ -171,6 +174,17 @@ def test_a_pan_slightly_off_its_straight_path_loses_nothing_to_the_checks(swerve
     checked = score()
     monkeypatch.setattr(effort, "SMALL_FRAME", 346 * 260 * 2)
     assert checked > score() - 0.1
+
+
+@torch.no_grad()
+def test_a_ghost_that_differs_only_in_colour_reaches_the_edges():
+    grey, flow, time = torch.full((1, 3, 128, 128), 0.5), torch.zeros(1, 2, 32, 32), torch.full((1, 1, 1, 1), 0.5)
+    ghost, window, key = grey.clone(), Window(0, 0, 128, 128), pairs.key_frame(grey, flow, None)
+    ghost[..., 16:32, 16:32] = torch.tensor([0.75, 0.42, 0.26]).view(3, 1, 1)
+    assert (luma(ghost) - 0.5).abs().max() < 0.01
+    moment = Moment(Pair(key, key), time, Evidence.blank(Response.of(NO_RESPONSE, CPU), time, window), window)
+    need = edges._need(moment, (flow.repeat(1, 2, 1, 1),) * 2, (grey, ghost))
+    assert need[..., 4:8, 4:8].min() == 1 and need[..., 16:, 16:].max() == 0
 
 
 def test_equal_frames_need_no_network(found):

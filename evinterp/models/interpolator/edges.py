@@ -29,8 +29,8 @@ _GATES = 6
 _FAINT_CHANGE = 0.1  # in log luma, about one event in every two pixels; noise stays below it
 _RESTING = 0.3  # pixels a period; below it, away from edges and events, the plain blend is the sharper
 _UNCHANGED = -0.6  # as `Pair.change` gives five levels of 255
-# In pixels, in luma and as a share of the pixels. Below all of them, the gates hardly change the picture.
-_LEAST_PARTING, _LEAST_DISAGREEMENT, _LEAST_OVERDRAWN = 4, 0.09, 0.09
+# In pixels, in any one channel and as a share of the pixels. Below all of them, the gates hardly change the picture.
+_LEAST_PARTING, _LEAST_DISAGREEMENT, _LEAST_OVERDRAWN = 4, 0.06, 0.09
 
 
 class Settled(NamedTuple):
@@ -119,7 +119,7 @@ def _need(moment: Moment, layers: tuple[Tensor, Tensor], warped: tuple[Tensor, T
     overdrawn = ((blend - in_place).abs_() > 0.12) & (change < _UNCHANGED)
     signs = [
         length(parting[:, 2:] - parting[:, :2]) / _LEAST_PARTING,
-        shrink((first - second).abs_(), FLOW_SCALE) / _LEAST_DISAGREEMENT,
+        shrink((warped[0] - warped[1]).abs_().amax(1, keepdim=True), FLOW_SCALE) / _LEAST_DISAGREEMENT,
         shrink(moment.event_residual(blend, 1).abs_(), FLOW_SCALE) / _LEAST_DISAGREEMENT,
         shrink(overdrawn.float(), FLOW_SCALE) / _LEAST_OVERDRAWN,
     ]
